@@ -1,0 +1,101 @@
+"""HTTP to a motes server: JSON in and out, errors turned into exceptions, and retries."""
+
+import asyncio
+import random
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import asynccontextmanager
+from typing import TypeVar
+
+import httpx
+import orjson
+from pydantic import BaseModel, ValidationError
+
+from motes.errors import FieldError, InputError, MotesError, ServerError
+from motes.wire.base import ErrorReply, Fault
+
+R = TypeVar("R", bound=BaseModel)
+
+_PASSING_TROUBLE = {429, 502, 503, 504}
+
+
+def error_from(fault: Fault, status: int) -> MotesError:
+    if fault.field is not None:
+        return FieldError(fault.field, fault.message.removeprefix(f"{fault.field}: "), status)
+    return InputError(fault.message) if status < 500 else ServerError(fault.message)
+
+
+class Connection:
+    def __init__(self, url: str, key: str | None, timeout: float | None, retries: int) -> None:
+        try:
+            address = httpx.URL(url if "://" in url else f"http://{url}")
+        except httpx.InvalidURL as error:
+            raise InputError(f"the server's URL is not valid: {error}") from error
+        if address.scheme not in ("http", "https") or not address.host:
+            raise InputError("the server's URL must look like http://host:8000")
+        self.url = str(address.copy_with(userinfo=b""))
+        self.retries = retries
+        self._http = httpx.AsyncClient(
+            base_url=address,
+            headers={"content-type": "application/json"}
+            | ({"authorization": f"Bearer {key}"} if key else {}),
+            timeout=httpx.Timeout(timeout, connect=10),
+            # uvicorn closes an idle connection after 5 s: let go of it first.
+            limits=httpx.Limits(max_connections=None, keepalive_expiry=3),
+        )
+
+    async def close(self) -> None:
+        await self._http.aclose()
+
+    async def call(self, path: str, request: BaseModel | None, reply: type[R]) -> R:
+        """Retries passing trouble. The server keeps no state, so a request can be sent twice."""
+        attempt = 0
+        while True:
+            try:
+                async with self._open(path, request) as response:
+                    return self._parse(reply, await response.aread())
+            except _UnavailableError:
+                if attempt == self.retries:
+                    raise
+            await asyncio.sleep(min(0.2 * 2**attempt, 10) * random.uniform(0.5, 1))
+            attempt += 1
+
+    async def stream(self, path: str, request: BaseModel, event: type[R]) -> AsyncGenerator[R]:
+        async with self._open(path, request) as response:
+            # aiter_lines would also split at U+2028 and its kin, which JSON leaves unescaped.
+            pending = b""
+            async for chunk in response.aiter_bytes():
+                *lines, pending = (pending + chunk).split(b"\n")
+                for line in lines:
+                    yield self._parse(event, line)
+
+    @asynccontextmanager
+    async def _open(self, path: str, request: BaseModel | None) -> AsyncIterator[httpx.Response]:
+        body = None if request is None else orjson.dumps(request.model_dump(exclude_defaults=True))
+        try:
+            async with self._http.stream("POST" if body else "GET", path, content=body) as response:
+                if not response.is_success:
+                    raise self._refusal(response.status_code, await response.aread())
+                yield response
+        except httpx.ReadTimeout as error:
+            raise ServerError(f"the server at {self.url} did not answer in time") from error
+        except httpx.TransportError as error:
+            cause = str(error) or type(error).__name__
+            raise _UnavailableError(f"cannot reach a server at {self.url}: {cause}") from error
+
+    def _refusal(self, status: int, body: bytes) -> MotesError:
+        if status in _PASSING_TROUBLE:
+            return _UnavailableError(f"the server at {self.url} is unavailable (HTTP {status})")
+        try:
+            return error_from(ErrorReply.model_validate_json(body).error, status)
+        except ValidationError:
+            return ServerError(f"{self.url} answered HTTP {status}: is it a motes server?")
+
+    def _parse(self, reply: type[R], body: bytes) -> R:
+        try:
+            return reply.model_validate_json(body)
+        except ValidationError as error:
+            raise ServerError(f"{self.url} sent an unknown reply: is it a motes server?") from error
+
+
+class _UnavailableError(ServerError):
+    """Trouble that may pass."""

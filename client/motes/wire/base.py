@@ -1,0 +1,150 @@
+"""What every request and reply has in common."""
+
+from collections.abc import Iterable
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    model_validator,
+)
+
+from motes.errors import FieldError
+
+BASE_MODEL = "base"
+"""Names the served model without an adapter, whatever else it is called."""
+
+DEFAULT_MAX_TOKENS = 512
+LOWEST_TEMPERATURE = 0.01  # vLLM would raise a lower one silently.
+
+
+def _not_clamped(temperature: float) -> float:
+    if 0 < temperature < LOWEST_TEMPERATURE:
+        raise ValueError(f"must be 0 (greedy) or at least {LOWEST_TEMPERATURE}")
+    return temperature
+
+
+def listed(value: Any) -> Any:
+    """Lets a field that is a list be given as its only item, or as null."""
+    if value is None:
+        return []
+    return value if isinstance(value, list | tuple) else [value]
+
+
+TokenIds = Annotated[list[Annotated[int, Field(ge=0, lt=2**31)]], Field(fail_fast=True)]
+Seed = Annotated[int, Field(ge=-(2**63), lt=2**63)]
+Temperature = Annotated[float, Field(ge=0, le=2), AfterValidator(_not_clamped)]
+StopString = Annotated[str, Field(min_length=1, max_length=256)]
+FinishReason = Literal["stop", "length"]
+
+
+class Strict(BaseModel):
+    """A request or a part of one. An unknown field is an error."""
+
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True
+    )
+
+
+class Reply(BaseModel):
+    """A reply or a part of one. Fields that a newer server adds are ignored."""
+
+    model_config = ConfigDict(frozen=True, use_attribute_docstrings=True)
+
+
+class Message(Strict):
+    role: Literal["system", "user", "assistant"]
+    content: str
+
+
+class Generation(Strict):
+    """A prompt, and the distribution that continues it."""
+
+    prompt: str | None = None
+    """Raw text. Give one of `prompt`, `messages` and `prompt_token_ids`."""
+    messages: Annotated[list[Message], Field(min_length=1, fail_fast=True)] | None = None
+    """A chat, for the model's own template. A last message by the assistant is continued."""
+    prompt_token_ids: TokenIds | None = None
+    thinking: bool = False
+    """Whether the chat template lets the model think first, if it has that switch."""
+    model: str | None = None
+    """An adapter's name. The default, also called `base`, is the served model."""
+    temperature: Temperature = 1.0
+    top_p: float = Field(default=1.0, ge=1e-6, le=1)
+    top_k: int = Field(default=0, ge=-1, lt=2**31)
+    """0 or -1 keeps every token."""
+    max_tokens: int | None = Field(default=None, ge=1, lt=2**31)
+    """The most tokens after the prompt. The default is 512, or what the context has room for."""
+    stop: Annotated[
+        list[StopString],
+        Field(max_length=64),
+        BeforeValidator(listed, json_schema_input_type=list[StopString] | StopString | None),
+    ] = []
+    seed: Seed | None = None
+
+    @model_validator(mode="after")
+    def _has_one_prompt(self) -> Self:
+        if [self.prompt, self.messages, self.prompt_token_ids].count(None) != 2:
+            raise FieldError("prompt", "give exactly one of prompt, messages and prompt_token_ids")
+        return self
+
+    @property
+    def truncated(self) -> bool:
+        """Whether some tokens can never be drawn."""
+        return self.temperature == 0 or self.top_p < 1 or self.top_k > 0
+
+
+class Usage(Reply):
+    prompt_tokens: int = 0
+    """The length of the prompt, counted once."""
+    completion_tokens: int = 0
+    """Tokens sampled."""
+    computed_tokens: int = 0
+    """Tokens that went through the model, for any purpose. Cache hits do not count."""
+
+    @classmethod
+    def total(cls, parts: Iterable["Usage"]) -> "Usage":
+        """The usage of several calls on one prompt."""
+        parts = list(parts)
+        return cls(
+            prompt_tokens=max((part.prompt_tokens for part in parts), default=0),
+            completion_tokens=sum(part.completion_tokens for part in parts),
+            computed_tokens=sum(part.computed_tokens for part in parts),
+        )
+
+
+class Health(Reply):
+    status: Literal["ok"] = "ok"
+    version: str
+    engine: str
+    engine_version: str
+    model: str
+    adapters: list[str]
+    context_length: int
+
+
+class Fault(Reply):
+    message: str
+    field: str | None = None
+
+
+class ErrorReply(Reply):
+    error: Fault
+
+
+def field_error(error: ValidationError) -> FieldError:
+    """The first fault that pydantic found, without the input that caused it."""
+    faults = error.errors(include_input=False, include_url=False)
+    fault = faults[0]
+    cause = fault.get("ctx", {}).get("error")
+    path = "".join(
+        f"[{part}]" if isinstance(part, int) else f".{part[:40]}" for part in fault["loc"]
+    )
+    if isinstance(cause, FieldError):
+        return FieldError(f"{path}.{cause.field}".lstrip("."), cause.reason)
+    reason = "unknown field" if fault["type"] == "extra_forbidden" else str(cause or fault["msg"])
+    return FieldError(path.lstrip(".") or "body", reason[0].lower() + reason[1:])

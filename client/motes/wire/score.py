@@ -1,0 +1,44 @@
+"""`POST /score`: exact log probabilities of given continuations."""
+
+from typing import Annotated, Any, Self
+
+from pydantic import Discriminator, Field, Tag, model_validator
+
+from motes.errors import FieldError
+from motes.wire.base import Generation, Reply, TokenIds, Usage
+
+
+def _form(continuation: Any) -> str:
+    return "text" if isinstance(continuation, str) else "token_ids"
+
+
+Continuation = Annotated[
+    Annotated[str, Field(min_length=1), Tag("text")]
+    | Annotated[TokenIds, Field(min_length=1), Tag("token_ids")],
+    Discriminator(_form),
+]
+Continuations = Annotated[list[Continuation], Field(min_length=1, fail_fast=True)]
+
+
+class ScoreRequest(Generation):
+    continuations: Continuations | None = None
+    """Texts or lists of token ids. Each is scored as it follows the prompt."""
+    choices: Continuations | None = None
+    """The same, and the reply also has probabilities that sum to 1 among them."""
+
+    @model_validator(mode="after")
+    def _is_scorable(self) -> Self:
+        if (self.continuations is None) == (self.choices is None):
+            raise FieldError("continuations", "give exactly one of continuations and choices")
+        if self.truncated:
+            field = (
+                "temperature" if self.temperature == 0 else "top_k" if self.top_k > 0 else "top_p"
+            )
+            raise FieldError(field, "scores need every token to be possible: leave this out")
+        return self
+
+
+class ScoreReply(Reply):
+    logprobs: list[float]
+    probabilities: list[float] | None = None
+    usage: Usage

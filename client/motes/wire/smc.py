@@ -1,0 +1,102 @@
+"""`POST /smc`: a whole run of Sequential Monte Carlo."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Discriminator, Field
+
+from motes.wire.base import Fault, FinishReason, Reply, Strict, Usage, listed
+from motes.wire.step import Stepping
+
+Resampling = Literal["systematic", "stratified", "residual", "multinomial", "none"]
+
+
+class PythonSyntaxSpec(Strict):
+    kind: Literal["python-syntax"]
+
+
+class RegexSpec(Strict):
+    kind: Literal["regex"]
+    pattern: str = Field(max_length=4096)
+    """In the syntax of Python's `re`. The whole text must match."""
+
+
+class PythonRunsSpec(Strict):
+    kind: Literal["python-runs"]
+    setup: str = ""
+    """Code that runs before the particle's own."""
+
+
+PotentialSpec = Annotated[
+    PythonSyntaxSpec | RegexSpec | PythonRunsSpec,
+    Discriminator(
+        "kind",
+        custom_error_type="unknown_kind",
+        custom_error_message="needs a kind: python-syntax, regex or python-runs",
+    ),
+]
+_OneOrMore: Any = list[PotentialSpec] | PotentialSpec | None
+
+
+class SmcRequest(Stepping):
+    particles: int = Field(default=10, ge=1, lt=2**31)
+    potential: Annotated[
+        list[PotentialSpec],
+        Field(max_length=16),
+        BeforeValidator(listed, json_schema_input_type=_OneOrMore),
+    ] = []
+    """One potential, or a list, which multiplies."""
+    ess_threshold: float = Field(default=0.9, ge=0, le=1)
+    """Resample when the effective sample size falls below this share of the particles."""
+    resampling: Resampling = "systematic"
+    """`none` is plain importance sampling."""
+    stream: bool = False
+    """Reply in JSON Lines: a `step` as each one ends, then the `result` or an `error`."""
+
+
+class WeightedParticle(Reply):
+    text: str
+    token_ids: list[int]
+    weight: float
+    """Weights sum to 1, unless all particles died."""
+    finish_reason: FinishReason | None
+    """Null for a particle that died before its end."""
+
+
+class Death(Reply):
+    slot: int
+    text: str
+    """What the potential gave zero for."""
+    finished: bool
+    """Whether that was `complete`, and not `prefix`."""
+
+
+class StepTrace(Reply):
+    step: int
+    ess: float
+    """The effective sample size after reweighting, before any resampling."""
+    log_z: float | None
+    deaths: list[Death]
+    resampled: bool
+    ancestors: list[int]
+    """For each slot of the next step, the slot of this step that it continues."""
+
+
+class SmcReply(Reply):
+    particles: list[WeightedParticle]
+    log_z: float | None
+    """The log of an unbiased estimate of Z. Null when all particles died."""
+    trace: list[StepTrace]
+    usage: Usage
+
+
+class StepEvent(StepTrace):
+    particles: list[WeightedParticle]
+    """The population after this step's resampling."""
+
+
+class SmcEvent(Reply):
+    """One line of a streamed run. It has exactly one of these fields."""
+
+    step: StepEvent | None = None
+    result: SmcReply | None = None
+    error: Fault | None = None

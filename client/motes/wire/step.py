@@ -1,0 +1,74 @@
+"""`POST /step`: extend particles by one step."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, PlainValidator
+
+from motes.wire.base import (
+    LOWEST_TEMPERATURE,
+    FinishReason,
+    Generation,
+    Reply,
+    Seed,
+    Strict,
+    TokenIds,
+    Usage,
+)
+
+
+def _step_size(value: Any) -> Any:
+    if value == "line" or (type(value) is int and 1 <= value < 2**31):
+        return value
+    raise ValueError('must be "line" or a positive number of tokens')
+
+
+_StepSize = Literal["line"] | Annotated[int, Field(ge=1, lt=2**31)]
+
+
+class Target(Strict):
+    """The distribution p that the weights aim at. It keeps what it leaves out from the request."""
+
+    model: str | None = None
+    """An adapter's name, or `base`."""
+    temperature: float | None = Field(default=None, ge=LOWEST_TEMPERATURE, le=2)
+    power: float = Field(default=1.0, gt=0, le=100)
+    """Raises the probability of the whole sequence to this power."""
+
+
+class Stepping(Generation):
+    """What stays the same over all steps of a run."""
+
+    step: Annotated[_StepSize, PlainValidator(_step_size, json_schema_input_type=_StepSize)] = (
+        "line"
+    )
+    """`line` ends a step after the first token with a newline; a number, after so many tokens."""
+    target: Target | None = None
+
+
+class ParticleState(Strict):
+    token_ids: TokenIds = []
+    """The tokens sampled so far, without the prompt."""
+    seed: Seed | None = None
+    """Particles with the same tokens and seed take the same step, so give clones fresh seeds."""
+
+
+class StepRequest(Stepping):
+    particles: list[ParticleState] = Field(min_length=1, fail_fast=True)
+
+
+class Extension(Reply):
+    token_ids: list[int]
+    """The new tokens."""
+    text: str
+    """The new text. Half a character, or what may become a stop string, comes in a later step."""
+    log_q: float
+    """The log probability of the new tokens under the distribution that they were drawn from."""
+    log_p: float
+    """The same under the target."""
+    finish_reason: FinishReason | None
+    """Null while the particle can go on."""
+
+
+class StepReply(Reply):
+    particles: list[Extension]
+    usage: Usage

@@ -1,0 +1,49 @@
+"""Exact log probabilities of given continuations."""
+
+import asyncio
+import math
+from collections.abc import Sequence
+
+from motes.concurrency import gather
+from motes.errors import FieldError
+from motes.weights import normalise
+from motes.wire.base import Usage
+from motes.wire.score import ScoreReply, ScoreRequest
+from motes_server.served_model import ServedModel
+
+
+def _tokenise(
+    model: ServedModel, field: str, continuations: Sequence[str | list[int]], after: int
+) -> list[list[int]]:
+    tokenised = []
+    for index, continuation in enumerate(continuations):
+        if isinstance(continuation, str):
+            model.check_characters(f"{field}[{index}]", len(continuation))
+            continuation = model.vocabulary.encode_continuation(continuation)
+        if not continuation:
+            raise FieldError(f"{field}[{index}]", "the tokenizer has no tokens for this text")
+        model.check_tokens(f"{field}[{index}]", continuation, after)
+        tokenised.append(continuation)
+    return tokenised
+
+
+async def score(model: ServedModel, request: ScoreRequest) -> ScoreReply:
+    field = "choices" if request.choices else "continuations"
+    given = request.choices or request.continuations or []
+    model.check_count(field, len(given))
+    prompt, adapter = await model.prompt(request), model.adapter(request.model)
+    continuations = await asyncio.to_thread(_tokenise, model, field, given, len(prompt))
+    if request.choices and len(set(map(tuple, continuations))) < len(continuations):
+        raise FieldError(field, "two choices are the same")
+    scores = await gather(
+        model.engine.score(prompt, continuation, adapter, request.temperature)
+        for continuation in continuations
+    )
+    logprobs = [math.fsum(scored.logprobs) for scored in scores]
+    return ScoreReply(
+        logprobs=logprobs,
+        probabilities=normalise(logprobs).tolist() if request.choices else None,
+        usage=Usage(
+            prompt_tokens=len(prompt), computed_tokens=sum(each.computed_tokens for each in scores)
+        ),
+    )

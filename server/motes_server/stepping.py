@@ -1,0 +1,126 @@
+"""Steps particles on the engine, with their probabilities under proposal and target."""
+
+import math
+from dataclasses import dataclass, replace
+
+from motes.concurrency import gather
+from motes.errors import FieldError
+from motes.seeds import derive_seed, seed_or_random
+from motes.wire.base import FinishReason, Usage
+from motes.wire.step import Extension, Stepping, StepReply, StepRequest, Target
+from motes_server.engine import Branch, Drawn, Scored
+from motes_server.served_model import Job, ServedModel
+from motes_server.stopping import certain_text, final_text, has_stopped
+
+
+@dataclass(frozen=True, slots=True)
+class _Aim:
+    """A target that differs from the proposal."""
+
+    adapter: str | None
+    temperature: float
+    power: float
+
+
+class EngineStepper:
+    def __init__(self, model: ServedModel) -> None:
+        self.model = model
+
+    async def prepare(self, request: Stepping) -> tuple[Job, _Aim | None]:
+        """Checks all that is the same in every step."""
+        job = await self.model.job(request)
+        target = request.target or Target()
+        aim = _Aim(
+            self.model.adapter(
+                request.model if target.model is None else target.model, "target.model"
+            ),
+            target.temperature or request.temperature,
+            target.power,
+        )
+        decoding = replace(job.decoding, by_line=request.step == "line")
+        if aim == _Aim(decoding.adapter, decoding.temperature, 1.0):
+            return replace(job, decoding=decoding), None
+        if request.truncated:
+            raise FieldError(
+                "target",
+                "a proposal with top_p, top_k or temperature 0 cannot cover another target",
+            )
+        if aim.adapter != decoding.adapter:
+            # Scoring a particle takes one place more in the context than sampling it.
+            room = self.model.engine.context_length - len(job.prompt) - 1
+            if room < (request.max_tokens or 1):
+                raise FieldError("max_tokens", f"the context has room for {room} after this prompt")
+            job = replace(job, max_tokens=min(job.max_tokens, room))
+        return replace(job, decoding=replace(decoding, reference_temperature=aim.temperature)), aim
+
+    async def step(self, request: StepRequest) -> StepReply:
+        self.model.check_count("particles", len(request.particles))
+        job, aim = await self.prepare(request)
+        branches = [self._branch(request, slot, job) for slot in range(len(request.particles))]
+        draws = await self.model.engine.generate(job.prompt, branches, job.decoding)
+        scores = await self._score_under_target(job, aim, branches, draws)
+        power = aim.power if aim else 1.0
+        return StepReply(
+            particles=[
+                self._extension(job, branch, drawn, power * math.fsum(scored.logprobs))
+                for branch, drawn, scored in zip(branches, draws, scores, strict=True)
+            ],
+            usage=Usage(
+                prompt_tokens=len(job.prompt),
+                completion_tokens=sum(len(drawn.token_ids) for drawn in draws),
+                computed_tokens=sum(drawn.computed_tokens for drawn in draws)
+                + sum(scored.computed_tokens for scored in scores),
+            ),
+        )
+
+    def _branch(self, request: StepRequest, slot: int, job: Job) -> Branch:
+        particle, field = request.particles[slot], f"particles[{slot}].token_ids"
+        self.model.check_tokens(field, particle.token_ids)
+        left = job.max_tokens - len(particle.token_ids)
+        if left <= 0 or has_stopped(self.model.vocabulary, job.decoding.stop, particle.token_ids):
+            raise FieldError(field, "this particle has already finished")
+        seed = particle.seed
+        if seed is None:
+            seed = derive_seed(seed_or_random(request.seed), slot)
+        return Branch(
+            particle.token_ids, left if request.step == "line" else min(left, request.step), seed
+        )
+
+    async def _score_under_target(
+        self, job: Job, aim: _Aim | None, branches: list[Branch], draws: list[Drawn]
+    ) -> list[Scored]:
+        if aim is None:
+            return [Scored(drawn.logprobs, 0) for drawn in draws]
+        if aim.adapter == job.decoding.adapter:
+            return [Scored(drawn.reference_logprobs, 0) for drawn in draws]
+        pairs = [
+            (tuple(b.token_ids), tuple(d.token_ids)) for b, d in zip(branches, draws, strict=True)
+        ]
+        distinct = list(dict.fromkeys(pairs))
+        scores = await gather(
+            self.model.engine.score([*job.prompt, *old], new, aim.adapter, aim.temperature)
+            for old, new in distinct
+        )
+        score_of = dict(zip(distinct, scores, strict=True))
+        results = []
+        for pair in pairs:
+            results.append(score_of[pair])
+            score_of[pair] = replace(score_of[pair], computed_tokens=0)  # Twins were scored once.
+        return results
+
+    def _extension(self, job: Job, branch: Branch, drawn: Drawn, log_p: float) -> Extension:
+        vocabulary, stop = self.model.vocabulary, job.decoding.stop
+        token_ids = [*branch.token_ids, *drawn.token_ids]
+        finish_reason: FinishReason | None = None
+        if has_stopped(vocabulary, stop, token_ids):
+            finish_reason = "stop"
+        elif len(token_ids) == job.max_tokens:
+            finish_reason = "length"
+        text = (final_text if finish_reason else certain_text)(vocabulary.join(token_ids), stop)
+        return Extension(
+            token_ids=drawn.token_ids,
+            text=text[len(certain_text(vocabulary.join(branch.token_ids), stop)) :],
+            log_q=math.fsum(drawn.logprobs),
+            log_p=log_p,
+            finish_reason=finish_reason,
+        )
