@@ -1,0 +1,43 @@
+"""`motes eval` and `motes report`, which serve both studies."""
+
+from pathlib import Path
+from pkgutil import resolve_name
+
+import click
+
+from motes.errors import InputError
+
+_STUDIES = {
+    "ds1000": "motes_eval.study.commands:evaluate_ds1000",
+    "select": "motes_eval.select.commands:evaluate_select",
+}
+# By the kind in run.json. Each takes the folder, writes into it, and returns the page's path.
+_REPORTS = {
+    "ds1000": "motes_eval.study.report:write_report",
+    "select": "motes_eval.select.report:write_report",
+}
+
+
+class _Studies(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_STUDIES)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        return resolve_name(_STUDIES[cmd_name]) if cmd_name in _STUDIES else None
+
+
+@click.group(cls=_Studies)
+def evaluate() -> None:
+    """Run the SMC study or the confidence study."""
+
+
+@click.command()
+@click.argument("folder", type=click.Path(exists=True, file_okay=False, path_type=Path))
+def report(folder: Path) -> None:
+    """Write report.html, summary.json and per_prompt.csv from the records in FOLDER."""
+    from motes_eval.records import read_manifest
+
+    kind = read_manifest(folder).kind
+    if kind not in _REPORTS:
+        raise InputError(f"{folder} holds a run of kind '{kind}': only `motes eval` has reports")
+    click.echo(f"Wrote {resolve_name(_REPORTS[kind])(folder)}")

@@ -1,0 +1,30 @@
+import shutil
+
+import pytest
+from playwright.sync_api import sync_playwright
+
+
+@pytest.fixture
+def open_page():
+    """Opens a file in Chromium, offline. A script error or a request fails the test.
+
+    Playwright runs an event loop of its own, so a test that uses this cannot start another.
+    """
+    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
+    if chromium is None:
+        pytest.skip("chromium is not installed")
+    faults = []
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=chromium)
+
+        def open_file(path):
+            page = browser.new_page(offline=True, viewport={"width": 1100, "height": 900})
+            page.on("pageerror", lambda error: faults.append(str(error)))
+            page.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
+            page.on("request", lambda sent: sent.url.startswith("http") and faults.append(sent.url))
+            page.goto(path.resolve().as_uri())
+            return page
+
+        yield open_file
+        browser.close()
+    assert faults == []
