@@ -1,0 +1,153 @@
+"""What can be known about unfinished Python without running it. Nothing here executes code."""
+
+import ast
+import io
+import symtable
+import threading
+import tokenize
+import warnings
+from codeop import PyCF_ALLOW_INCOMPLETE_INPUT  # type: ignore[attr-defined]
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from motes.sandbox import Verdict
+
+# Beside SyntaxError: NUL bytes and lone surrogates, and nesting too deep for parser or compiler.
+REJECTIONS = (SyntaxError, ValueError, MemoryError, RecursionError)
+CLAUSES = frozenset({"elif", "else", "except", "finally"})
+LAYOUT = frozenset({tokenize.COMMENT, tokenize.NL, tokenize.ENDMARKER})
+MAX_NESTED_FINALLY = 4
+_WARNINGS_LOCK = threading.Lock()
+
+
+def source_lines(text: str) -> list[str]:
+    """Lines as the compiler counts them, which is not as `str.splitlines` does."""
+    return io.StringIO(text, newline=None).readlines()
+
+
+def complete_lines(text: str) -> str:
+    return text[: text.rfind("\n") + 1]
+
+
+def syntax_error(source: str) -> Verdict | None:
+    """Why Python would refuse this finished program, if it would."""
+    try:
+        _compile(source)
+    except REJECTIONS as error:
+        return _verdict(error)
+    return None
+
+
+def unmendable_error(prefix: str) -> Verdict | None:
+    """A syntax error in these complete lines that no continuation can mend, if there is one."""
+    try:
+        _parse(prefix, PyCF_ALLOW_INCOMPLETE_INPUT)
+    except REJECTIONS as error:
+        if getattr(error, "msg", "") != "incomplete input":
+            return _verdict(error)
+    else:
+        fault = syntax_error(prefix)
+        # An enclosing function that is still open may yet bind the name.
+        if fault is None or not fault.message.startswith("no binding for nonlocal"):
+            return fault
+    lines = source_lines(prefix)
+    return syntax_error(_text_of(_closed(lines), lines))
+
+
+def closed_statements(prefix: str) -> str:
+    """The start of `prefix` that every continuation executes first, exactly as it stands.
+
+    A compound statement is closed only once the next top-level statement begins: an open `while`
+    may hang only because its last line has not arrived. The result ends with the last statement
+    that can raise, so a comment, a blank line or a plain `def` does not make a new program.
+    """
+    lines = source_lines(prefix)
+    statements = _closed(lines)
+    while statements and _cannot_raise(statements[-1]):
+        statements.pop()
+    return _text_of(statements, lines)
+
+
+def _closed(lines: list[str]) -> list[ast.stmt]:
+    with suppress(*REJECTIONS):
+        statements = _parse("".join(lines)).body
+        is_open = statements and {"body", "cases"} & set(statements[-1]._fields)
+        return statements[:-1] if is_open else statements
+    with suppress(*REJECTIONS):
+        return _parse("".join(lines[: _last_statement_start(lines)])).body
+    return []
+
+
+def _text_of(statements: list[ast.stmt], lines: list[str]) -> str:
+    text = "".join(lines[: statements[-1].end_lineno]) if statements else ""
+    return text + "\n" if text.endswith("\\\n") else text
+
+
+def _last_statement_start(lines: list[str]) -> int:
+    """How many lines come before the last top-level statement, with its decorators and clauses."""
+    start = depth = 0
+    begins_line, decorated = True, False
+    with suppress(tokenize.TokenError):  # The text ends inside a bracket or a string.
+        for token in tokenize.generate_tokens(iter(lines).__next__):
+            if token.type in (tokenize.INDENT, tokenize.DEDENT):
+                depth += 1 if token.type == tokenize.INDENT else -1
+            elif token.type == tokenize.NEWLINE:
+                begins_line = True
+            elif begins_line and token.type not in LAYOUT:
+                if depth == 0 and not decorated and token.string not in CLAUSES:
+                    start = token.start[0] - 1
+                begins_line, decorated = False, token.string == "@"
+    return start
+
+
+def _cannot_raise(statement: ast.stmt) -> bool:
+    match statement:
+        case ast.Pass() | ast.Expr(value=ast.Constant()):
+            return True
+        case ast.FunctionDef(decorator_list=[], returns=None, args=arguments):
+            plain = (ast.arguments, ast.arg, ast.Constant)
+            return all(isinstance(node, plain) for node in ast.walk(arguments))
+    return False
+
+
+@contextmanager
+def _no_warnings() -> Iterator[None]:
+    # The filters are the whole process's, and two threads would restore each other's.
+    with _WARNINGS_LOCK, warnings.catch_warnings(action="ignore"):
+        yield
+
+
+def _parse(source: str, flags: int = 0) -> ast.Module:
+    with _no_warnings():
+        tree: ast.Module = compile(source, "<text>", "exec", ast.PyCF_ONLY_AST | flags, True)
+    return tree
+
+
+def _compile(source: str) -> None:
+    # The compiler copies a `finally` block for each way out of it, so nesting them costs
+    # exponential time and memory. Such text gets only the checks that come before that stage.
+    explosive = (
+        source.count("finally") > MAX_NESTED_FINALLY
+        and _nested_finally(_parse(source)) > MAX_NESTED_FINALLY
+    )
+    with _no_warnings():
+        if explosive:
+            symtable.symtable(source, "<text>", "exec")
+        else:
+            compile(source, "<text>", "exec", dont_inherit=True)
+
+
+def _nested_finally(tree: ast.AST) -> int:
+    deepest, pending = 0, [(tree, 0)]
+    while pending:
+        node, depth = pending.pop()
+        depth += bool(getattr(node, "finalbody", None))
+        deepest = max(deepest, depth)
+        pending.extend((child, depth) for child in ast.iter_child_nodes(node))
+    return deepest
+
+
+def _verdict(error: Exception) -> Verdict:
+    message = getattr(error, "msg", None) or str(error) or "too deeply nested"
+    line = getattr(error, "lineno", None)
+    return Verdict(status="error", exception=type(error).__name__, message=message, line=line)

@@ -1,0 +1,63 @@
+"""From a model's text to the code that is judged, and the authors' file of answers."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from pydantic import BaseModel, StrictInt
+
+from motes.errors import InputError
+from motes.sandbox import MAX_CHARACTERS
+from motes_eval.ds1000.json_lines import read_rows
+from motes_eval.ds1000.problems import Problem
+
+STOP = ("</code>", "END SOLUTION", "# SOLUTION END")
+
+
+def extract_answer(text: str) -> str:
+    """The authors' rule. Nothing is stripped: an answer may be a function's body."""
+    code = text.partition("</code>")[0].replace("```python", "")
+    return code.partition("```")[0].partition("\nEND SOLUTION")[0].replace("<code>", "")
+
+
+def has_ended(lines: str) -> bool:
+    """Whether nothing that follows these complete lines can become part of the answer."""
+    return extract_answer(lines + "more") == extract_answer(lines)
+
+
+@dataclass(frozen=True)
+class Answer:
+    problem: Problem
+    text: str
+
+
+class _Metadata(BaseModel):
+    problem_id: StrictInt | None = None
+
+
+class _Row(BaseModel):
+    code: list[str] | str
+    id: object = None
+    problem_id: StrictInt | None = None
+    metadata: _Metadata = _Metadata()
+
+
+def load_answers(path: Path, problems: list[Problem]) -> list[Answer]:
+    """Every answer in the file, in order. A list in `code` is that many answers."""
+    by_id = {problem.id: problem for problem in problems}
+    answers = []
+    for place, row in read_rows(path, _Row):
+        given = (row.metadata.problem_id, row.problem_id, row.id)
+        number = next((number for number in given if number is not None), None)
+        if type(number) is not int:
+            raise InputError(f"{place}: give the problem's number in metadata.problem_id")
+        if number not in by_id:
+            raise InputError(f"{place}: there is no problem {number}")
+        texts = [row.code] if isinstance(row.code, str) else row.code
+        if not texts:
+            raise InputError(f"{place}: code is an empty list")
+        if max(map(len, texts)) > MAX_CHARACTERS:
+            raise InputError(f"{place}: code is longer than {MAX_CHARACTERS:,} characters")
+        answers += [Answer(by_id[number], text) for text in texts]
+    if not answers:
+        raise InputError(f"{path} holds no answers")
+    return answers

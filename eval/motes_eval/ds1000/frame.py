@@ -1,0 +1,80 @@
+"""The program around an answer, read out of a problem's test code without running any of it."""
+
+import ast
+import re
+import warnings
+from dataclasses import dataclass
+from functools import lru_cache
+
+from motes.python_prefix import source_lines
+from motes.sandbox import EnvironmentFault, Verdict
+
+
+@dataclass(frozen=True)
+class Frame:
+    head: str  # The set-up, which reads `test_input`.
+    tail: str  # What follows the answer, and leaves `result`.
+    dropped: tuple[str, ...]  # The tests leave out an answer's lines that hold one of these.
+    first_input: str  # Code that leaves `test_input`, and holds no test and no expected output.
+
+    def kept(self, answer: str) -> str:
+        return "\n".join(filter(self._keeps, answer.split("\n")))
+
+    def locate(self, verdict: Verdict, answer: str, skipped: int = 0) -> Verdict:
+        """Turn a line of the program, run without its first `skipped`, into one of the answer."""
+        if verdict.line is None:
+            return verdict
+        lines = enumerate(source_lines(answer), 1)
+        numbers = [number for number, line in lines if self._keeps(line)]
+        index = verdict.line - 1 + skipped - self.head.count("\n")
+        line = numbers[index] if 0 <= index < len(numbers) else None
+        return verdict.model_copy(update={"line": line})
+
+    def _keeps(self, line: str) -> bool:
+        return not any(command in line for command in self.dropped)
+
+
+@lru_cache(maxsize=4096)
+def frame_of(code_context: str) -> Frame:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            module = ast.parse(code_context)
+        parts = {_name(statement): statement for statement in module.body}
+        head, tail = _strings(parts["exec_context"])[0].split("[insert]")
+        dropped = _strings(parts["skip_plt_cmds"]) if "skip_plt_cmds" in parts else []
+        first_input = _first_input(parts, module) if "test_input" in head + tail else ""
+    except (SyntaxError, LookupError, ValueError) as error:
+        message = f"code_context is not in DS-1000's format: {error}"
+        verdict = Verdict(status="environment", exception=type(error).__name__, message=message)
+        raise EnvironmentFault(verdict) from None
+    # A few tails hold a test. Its expression may still raise, but its truth no longer counts.
+    tail = re.sub(r"(?m)^( *)assert ", r"\1_ = ", tail)
+    return Frame(head, tail, tuple(dropped), first_input)
+
+
+def _name(statement: ast.stmt) -> str | None:
+    match statement:
+        case ast.FunctionDef(name=name) | ast.Assign(targets=[ast.Name(id=name)]):
+            return name
+    return None
+
+
+def _strings(statement: ast.stmt) -> list[str]:
+    constants = (node.value for node in ast.walk(statement) if isinstance(node, ast.Constant))
+    return [constant for constant in constants if isinstance(constant, str)]
+
+
+def _first_input(parts: dict[str | None, ast.stmt], module: ast.Module) -> str:
+    for node in ast.walk(module):
+        if isinstance(node, ast.FunctionDef) and node.name == "generate_ans":
+            node.body = [ast.Pass()]
+    tests = ("exec_test", "exec_context", "test_execution", "test_string")
+    statements = [statement for statement in module.body if _name(statement) not in tests]
+    # Some problems write their input files just before the loop over the test cases.
+    for statement in getattr(parts["test_execution"], "body", []):
+        names = {node.id for node in ast.walk(statement) if isinstance(node, ast.Name)}
+        if "generate_test_case" in names:
+            break
+        if not names & {"solution", "exec_context"}:
+            statements.append(statement)
+    return ast.unparse(ast.Module(statements, [])) + "\ntest_input = generate_test_case(1)[0]"

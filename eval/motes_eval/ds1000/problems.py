@@ -1,0 +1,77 @@
+"""The problems, from the authors' file or from the Hugging Face hub."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from motes.errors import InputError
+from motes_eval.ds1000.json_lines import read_rows
+from motes_eval.sandbox.warm_sets import imported_by
+
+HUB_DATA_SET, HUB_FILE = "xlangai/DS-1000", "test.jsonl"
+
+
+@dataclass(frozen=True)
+class Problem:
+    id: int
+    library: str
+    family: str  # Rewrites of one original share it.
+    prompt: str
+    reference: str
+    code_context: str
+
+
+class _Metadata(BaseModel):
+    problem_id: int
+    library: str
+    perturbation_origin_id: int
+
+
+class _Row(BaseModel):
+    prompt: str
+    reference_code: str
+    metadata: _Metadata
+    code_context: str
+
+
+def load_problems(path: Path | str | None = None) -> list[Problem]:
+    path = _download() if path is None else Path(path)
+    problems: dict[int, Problem] = {}
+    for place, row in read_rows(path, _Row):
+        about = row.metadata
+        if about.problem_id in problems:
+            raise InputError(f"{place}: problem {about.problem_id} appears twice")
+        for part in ("exec_context", "[insert]", "def test_execution", "def generate_test_case"):
+            if part not in row.code_context:
+                raise InputError(f"{place}: code_context has no `{part}`")
+        family = f"{about.library}/{about.perturbation_origin_id}"
+        problems[about.problem_id] = Problem(
+            about.problem_id,
+            about.library,
+            family,
+            row.prompt,
+            row.reference_code,
+            row.code_context,
+        )
+    if not problems:
+        raise InputError(f"{path} holds no problems")
+    return list(problems.values())
+
+
+def libraries_of(problems: Iterable[Problem]) -> set[str]:
+    """The import names of the pinned libraries that these problems use."""
+    return {name for problem in problems for name in imported_by(problem.code_context)}
+
+
+def _download() -> Path:
+    from huggingface_hub import hf_hub_download
+
+    try:
+        return Path(hf_hub_download(HUB_DATA_SET, HUB_FILE, repo_type="dataset"))
+    except Exception as error:  # The hub's errors share no base class.
+        raise InputError(
+            f"could not fetch {HUB_DATA_SET} from the Hugging Face hub ({type(error).__name__}): "
+            "pass the problems with --data FILE"
+        ) from None

@@ -1,0 +1,56 @@
+"""What a fork server does once, so that no program pays for it."""
+
+import gc
+import importlib
+import io
+import random
+import sys
+from collections.abc import Iterable
+
+SEED = 0x5EED5
+# With no global seed, TensorFlow pairs an operation's own seed with this one. Choosing it fixes
+# the unseeded operations and leaves the seeded ones as they are.
+TENSORFLOW_DEFAULT_SEED = 87654321
+
+
+class MissingModules:
+    """The last import finder. It notes pinned modules that are not installed yet, even where a
+    library catches the ImportError and carries on differently."""
+
+    def __init__(self, pinned: Iterable[str]) -> None:
+        self._pinned = frozenset(pinned)
+        self.names: set[str] = set()
+
+    def find_spec(self, name: str, *_: object, **__: object) -> None:
+        if name in self._pinned:
+            self.names.add(name)
+
+
+def preload(modules: Iterable[str]) -> None:
+    """Import and seed, but start no thread: TensorFlow and torch would hang in the forks."""
+    for module in modules:
+        importlib.import_module(module)
+    if numpy := sys.modules.get("numpy"):
+        numpy.random.seed(SEED)
+        numpy.random.bit_generator.randbits = random.Random(SEED).getrandbits  # For default_rng().
+    if torch := sys.modules.get("torch"):
+        torch.default_generator.manual_seed(SEED)
+    if tensorflow := sys.modules.get("tensorflow"):
+        tensorflow.random.set_seed(TENSORFLOW_DEFAULT_SEED)
+    if "matplotlib.pyplot" in sys.modules:
+        _draw_once()
+    gc.collect()
+    gc.freeze()  # A collection in a fork would copy every page that it looks at.
+
+
+def _draw_once() -> None:
+    """Load the backend, the font tables, the formula parser and the image plug-ins."""
+    pyplot = sys.modules["matplotlib.pyplot"]
+    picture = io.BytesIO()
+    for _ in range(2):
+        pyplot.plot([0, 1], label="$x^2$")
+        pyplot.scatter([0], [1])
+        pyplot.legend()
+        pyplot.savefig(picture, bbox_inches="tight")
+        pyplot.close()
+    sys.modules["PIL.Image"].open(picture).load()

@@ -1,0 +1,78 @@
+"""Which modules a program's fork server has loaded. The choice depends on the program alone."""
+
+import re
+from collections.abc import Iterable
+
+from motes.sandbox import Program
+from motes_eval.sandbox.pins import PACKAGE_OF
+
+WarmSet = tuple[str, ...]
+
+
+def _under(package: str, names: str) -> WarmSet:
+    return tuple(f"{package}.{name}" for name in names.split())
+
+
+BARE = (
+    *("collections", "copy", "datetime", "heapq", "math", "re", "tokenize", "typing"),
+    "runner.digest",
+)
+NUMPY = (*BARE, "numpy", "numpy.testing")
+PANDAS = (
+    *NUMPY,
+    "pandas",
+    *_under("pandas", "testing io.formats.string io.formats.csvs core.reshape.reshape"),
+)
+SCIPY = (
+    *PANDAS,
+    *_under("scipy", "cluster fft integrate interpolate ndimage optimize signal sparse stats"),
+)
+SKLEARN = (
+    *SCIPY,
+    *_under("sklearn", "calibration cluster datasets decomposition ensemble feature_selection"),
+    *_under("sklearn", "feature_extraction.text linear_model model_selection pipeline svm tree"),
+)
+MATPLOTLIB = (*PANDAS, "matplotlib.pyplot", "pandas.plotting._matplotlib")
+# The first library that a program uses picks the set. Any others are imported in its fork.
+WARM_SETS: dict[str, WarmSet] = {
+    "tensorflow": (*PANDAS, "tensorflow"),
+    "torch": (*PANDAS, "torch", "torch.distributed.tensor"),
+    "seaborn": (*MATPLOTLIB, "seaborn"),
+    "matplotlib": MATPLOTLIB,
+    "sklearn": SKLEARN,
+    "scipy": SCIPY,
+    "pandas": PANDAS,
+    "numpy": NUMPY,
+}
+# Installed with a warm set because its imports look for them. Each would be found missing and
+# installed anyway, at the cost of another start.
+LOOKED_FOR = {
+    "seaborn": ("scipy", "statsmodels"),
+    "tensorflow": ("scipy", "matplotlib", "sklearn", "tqdm"),
+    "torch": ("tqdm", "opt_einsum", "optree"),
+}
+
+# `\n` may be spelled out, as it is in code that stands quoted in a driver.
+IMPORT = re.compile(r"(?:\b|(?<=\\n))(?:import|from) +(\w+)")
+SKLEARN_BY_ATTRIBUTE = re.compile(r"(?<!from )(?<!import )sklearn\.\w|import sklearn as")
+
+
+def imported_by(text: str) -> set[str]:
+    """The pinned modules that this text seems to import. One that is missed costs only time."""
+    return set(IMPORT.findall(text)) & PACKAGE_OF.keys()
+
+
+def warm_set(program: Program) -> WarmSet:
+    used = {*program.libraries, *imported_by(program.source), *imported_by(program.driver)}
+    library = next((library for library in WARM_SETS if library in used), None)
+    if library == "sklearn" and SKLEARN_BY_ATTRIBUTE.search(program.source):
+        # After a bare `import sklearn`, `sklearn.svm` is an error that loading it would hide.
+        return SCIPY
+    return WARM_SETS[library] if library else BARE
+
+
+def modules_for(names: Iterable[str]) -> set[str]:
+    """The top-level modules to install, for these libraries or this warm set."""
+    libraries = {name.partition(".")[0] for name in names}
+    warm = {name.partition(".")[0] for library in libraries for name in WARM_SETS.get(library, ())}
+    return libraries.union(warm, *(LOOKED_FOR.get(library, ()) for library in libraries))
