@@ -71,6 +71,12 @@ class RunFolder:
         self.manifest = self.manifest.model_copy(update={"plan": plan.model_dump(mode="json")})
         _save(self.path, self.manifest)
 
+    def note_versions(self, versions: Mapping[str, str]) -> None:
+        for library, version in versions.items():
+            if version not in self.manifest.versions.setdefault(library, []):
+                self.manifest.versions[library].append(version)
+        _save(self.path, self.manifest)
+
     def _open(self, name: str) -> FileIO:
         path = self.path / f"{name}.jsonl"
         whole = sum(map(len, _whole_lines(path)))
@@ -93,16 +99,19 @@ def open_run(
         manifest = Manifest(kind=kind, settings=settings.model_dump(mode="json"))
         if (path / MANIFEST).exists():
             stored = read_manifest(path, kind)
-            _refuse_conflict(path, stored.settings, manifest.settings)
-            manifest = stored
+            if has_records(path):  # A start that failed, say on a typo, binds no one.
+                _refuse_conflict(path, stored.settings, manifest.settings)
+                manifest = stored
         elif any(path.glob("*.jsonl")):
             raise InputError(f"{path} holds JSON Lines files but no {MANIFEST}: use a new folder")
         own = {"motes": importlib.metadata.version("motes"), "python": platform.python_version()}
-        for library, version in {**own, **(versions or {})}.items():
-            if version not in manifest.versions.setdefault(library, []):
-                manifest.versions[library].append(version)
-        _save(path, manifest)
-        yield RunFolder(path, manifest, cleanup)
+        folder = RunFolder(path, manifest, cleanup)
+        folder.note_versions({**own, **(versions or {})})
+        yield folder
+
+
+def has_records(path: Path) -> bool:
+    return any(file.stat().st_size for file in path.glob("*.jsonl"))
 
 
 def read_manifest(path: Path, kind: str | None = None) -> Manifest:

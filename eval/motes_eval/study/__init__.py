@@ -1,0 +1,1 @@
+"""The SMC study on DS-1000: split, collect, sweep and report."""

@@ -1,0 +1,1 @@
+"""Fine-tuning a proposal on the weighted particles of SMC."""

@@ -1,0 +1,107 @@
+"""The weighted samples in a folder that `motes collect` wrote."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import orjson
+
+from motes.errors import InputError
+from motes_eval.records import read_manifest, read_records, write_atomically
+from motes_eval.study import stored
+from motes_eval.training.provenance import Provenance
+
+
+@dataclass(frozen=True, order=True)
+class WeightedSample:
+    token_ids: tuple[int, ...]
+    text: str
+    weight: float
+
+
+@dataclass(frozen=True)
+class WeightedRun:
+    """A run with survivors. Clones are merged, and the weights sum to 1."""
+
+    job: stored.Job
+    prompt: stored.Prompt
+    prompt_tokens: int
+    samples: list[WeightedSample]
+
+
+@dataclass(frozen=True)
+class Collection:
+    settings: stored.Settings
+    runs: list[WeightedRun]
+    dead_runs: int
+
+    @property
+    def prompts(self) -> list[stored.Prompt]:
+        return list(dict.fromkeys(run.prompt for run in self.runs))
+
+    @property
+    def digest(self) -> str:
+        return stored.digest([[run.prompt.text, run.samples] for run in self.runs])
+
+    @property
+    def provenance(self) -> Provenance:
+        return Provenance(
+            model=self.settings.model,
+            temperature=self.settings.temperature,
+            problem_ids=[prompt.problem_id for prompt in self.prompts],
+            prompt_hashes=[stored.digest(prompt.text) for prompt in self.prompts],
+            families=sorted({prompt.family for prompt in self.prompts}),
+        )
+
+    def describe(self) -> str:
+        return (
+            f"{sum(len(run.samples) for run in self.runs):,} distinct weighted samples on "
+            f"{len(self.prompts):,} prompts. All particles died in {self.dead_runs:,} of "
+            f"{len(self.runs) + self.dead_runs:,} runs."
+        )
+
+    def export(self, path: Path) -> None:
+        write_atomically(path, "".join(f"{line.decode()}\n" for line in self._lines()))
+
+    def _lines(self) -> Iterator[bytes]:
+        for number, run in enumerate(self.runs):
+            chat = [{"role": "user", "content": run.prompt.text}]
+            prompt = {"messages": chat} if self.settings.chat else {"prompt": run.prompt.text}
+            for sample in run.samples:
+                yield orjson.dumps(
+                    {
+                        "format": 1,
+                        "problem_id": run.prompt.problem_id,
+                        "run": number,
+                        **prompt,
+                        "completion": sample.text,
+                        "completion_token_ids": sample.token_ids,
+                        "weight": sample.weight,
+                        "temperature": self.settings.temperature,
+                    }
+                )
+
+
+def read_collection(folder: Path) -> Collection:
+    settings = stored.Settings.model_validate(read_manifest(folder, "collect").settings)
+    prompts = {p.problem_id: p for p in read_records(folder, stored.PROMPTS, stored.Prompt)}
+    runs = {
+        draw.job: WeightedRun(
+            draw.job, prompts[draw.problem_id], draw.usage.prompt_tokens, _merged(draw.programs)
+        )
+        for draw in read_records(folder, stored.DRAWS, stored.Draw)
+    }
+    alive = [runs[job] for job in sorted(runs) if runs[job].samples]
+    if not alive:
+        raise InputError(f"no run in {folder} has a survivor: collect with more --particles")
+    return Collection(settings, alive, len(runs) - len(alive))
+
+
+def _merged(programs: list[stored.Program]) -> list[WeightedSample]:
+    total = sum(program.weight for program in programs)
+    weights: dict[tuple[tuple[int, ...], str], float] = defaultdict(float)
+    for program in programs:
+        if program.weight > 0:
+            weights[tuple(program.token_ids), program.text] += program.weight / total
+    return [WeightedSample(*key, weight) for key, weight in weights.items()]

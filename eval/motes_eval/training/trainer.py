@@ -1,0 +1,175 @@
+"""LoRA on transformers' own trainer, which brings accelerate, checkpoints and resuming."""
+
+import importlib.metadata
+import json
+import math
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import click
+import torch
+from accelerate import PartialState
+from peft import LoraConfig, get_peft_model
+from pydantic import BaseModel
+from transformers import (
+    AutoModelForCausalLM,
+    AutoTokenizer,
+    PrinterCallback,
+    Trainer,
+    TrainerCallback,
+    TrainingArguments,
+    set_seed,
+)
+
+from motes.errors import InputError
+from motes_eval.progress import progress_bar
+from motes_eval.records import RunFolder, open_run
+from motes_eval.training.examples import build_examples
+from motes_eval.training.loss import can_share_prompt, weighted_loss
+from motes_eval.training.provenance import Provenance, write_provenance
+from motes_eval.training.samples import Collection
+
+LOSS = "loss"
+_WARMUP_STEPS = 3
+_LIBRARIES = ("torch", "transformers", "peft", "accelerate")
+
+
+class Recipe(BaseModel, frozen=True):
+    """The learning rate is constant after warm-up, so a finished run can go on for more epochs."""
+
+    model: str
+    samples_hash: str
+    learning_rate: float
+    batch_size: int
+    rank: int
+    seed: int
+
+
+class LossRecord(BaseModel, frozen=True):
+    step: int
+    epoch: float
+    loss: float
+
+
+class _WeightedTrainer(Trainer):  # type: ignore[misc]
+    def __init__(self, provenance: Provenance, share_prompt: bool, **arguments: Any) -> None:
+        super().__init__(**arguments, data_collator=lambda examples: {"example": examples[0]})
+        self.provenance, self.share_prompt = provenance, share_prompt
+        self.model_accepts_loss_kwargs = False  # So that it averages over accumulated passes.
+        self.remove_callback(PrinterCallback)
+
+    def compute_loss(self, model: Any, inputs: Any, *_: Any, **__: Any) -> Any:
+        temperature = self.provenance.temperature
+        return weighted_loss(model, inputs["example"], temperature, self.share_prompt)
+
+    def save_model(self, output_dir: str, *more: Any, **named: Any) -> None:
+        if self.args.should_save:  # First, so that no adapter is ever without it.
+            at_step = self.provenance.model_copy(update={"step": self.state.global_step})
+            write_provenance(Path(output_dir), at_step)
+        super().save_model(output_dir, *more, **named)
+
+
+class _LossLog(TrainerCallback):  # type: ignore[misc]
+    def __init__(self, folder: RunFolder, cleanup: ExitStack) -> None:
+        self.folder, self.cleanup = folder, cleanup
+        self.logged = {record.step for record in folder.read(LOSS, LossRecord)}
+
+    def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        bar = progress_bar("Training", state.max_steps, "steps", state.global_step)
+        self.bar = self.cleanup.enter_context(bar)
+
+    def on_log(self, args: Any, state: Any, control: Any, logs: Any, **_: Any) -> None:
+        if "loss" not in logs:
+            return
+        if not math.isfinite(logs["loss"]):
+            raise InputError(
+                f"the loss diverged at step {state.global_step}: lower --learning-rate"
+            )
+        if state.global_step not in self.logged:  # Steps after the last checkpoint are redone.
+            record = LossRecord(step=state.global_step, epoch=state.epoch, loss=logs["loss"])
+            self.folder.append(LOSS, record)
+        self.bar.set_postfix_str(f"loss {logs['loss']:.3f}", refresh=False)
+        self.bar.update()
+
+
+def train_proposal(
+    collection: Collection, recipe: Recipe, out: Path, epochs: int, save_every: int | None
+) -> None:
+    on_cpu = not torch.accelerator.is_available()
+    processes = PartialState(cpu=on_cpu)
+    if recipe.batch_size % processes.num_processes:
+        raise InputError(f"--batch-size must be a multiple of {processes.num_processes} processes")
+    with ExitStack() as cleanup:
+        callbacks = []
+        if processes.is_main_process:
+            versions = {name: importlib.metadata.version(name) for name in _LIBRARIES}
+            folder = cleanup.enter_context(open_run(out, "train", recipe, versions))
+            callbacks.append(_LossLog(folder, cleanup))
+            click.echo(collection.describe(), err=True)
+        half = torch.cuda.is_available() and torch.cuda.is_bf16_supported(including_emulation=False)
+        arguments = TrainingArguments(
+            output_dir=str(out),
+            num_train_epochs=epochs,
+            per_device_train_batch_size=1,
+            gradient_accumulation_steps=recipe.batch_size // processes.num_processes,
+            learning_rate=recipe.learning_rate,
+            lr_scheduler_type="constant_with_warmup",
+            warmup_steps=_WARMUP_STEPS,
+            save_strategy="steps" if save_every else "epoch",
+            save_steps=save_every or 1,
+            logging_steps=1,
+            logging_nan_inf_filter=False,
+            seed=recipe.seed,
+            use_cpu=on_cpu,
+            bf16=half,
+            gradient_checkpointing=not on_cpu,
+            gradient_checkpointing_kwargs={"use_reentrant": False},
+            ddp_find_unused_parameters=False,
+            remove_unused_columns=False,
+            dataloader_pin_memory=False,
+            disable_tqdm=True,
+            report_to="none",
+        )
+        if arguments.n_gpu > 1:
+            raise InputError(
+                "there are several GPUs: use them with `accelerate launch -m motes train …`, "
+                "or pick one with CUDA_VISIBLE_DEVICES"
+            )
+        model, tokenizer = _load(recipe, torch.bfloat16 if half else torch.float32)
+        share_prompt = can_share_prompt(model.config)
+        trainer = _WeightedTrainer(
+            collection.provenance,
+            share_prompt,
+            model=model,
+            args=arguments,
+            train_dataset=build_examples(collection, tokenizer, share_prompt),
+            callbacks=callbacks,
+        )
+        trainer.train(resume_from_checkpoint=_last_whole_checkpoint(out))
+        if processes.is_main_process:
+            click.echo(f"Next: motes eval ds1000 --checkpoints {out}")
+
+
+def _load(recipe: Recipe, dtype: Any) -> tuple[Any, Any]:
+    set_seed(recipe.seed)
+    tokenizer = AutoTokenizer.from_pretrained(recipe.model)
+    model = AutoModelForCausalLM.from_pretrained(recipe.model, dtype=dtype)
+    lora = LoraConfig(
+        r=recipe.rank,
+        lora_alpha=2 * recipe.rank,
+        target_modules="all-linear",
+        task_type="CAUSAL_LM",
+    )
+    return get_peft_model(model, lora), tokenizer
+
+
+def _last_whole_checkpoint(out: Path) -> str | None:
+    """The trainer writes its state last, so a kill while saving leaves that missing or cut."""
+    steps = {}
+    for state in out.glob("checkpoint-*/trainer_state.json"):
+        try:
+            steps[json.loads(state.read_bytes())["global_step"]] = str(state.parent)
+        except json.JSONDecodeError:
+            continue
+    return steps[max(steps)] if steps else None
