@@ -6,7 +6,7 @@ from typing import Annotated, Literal, Protocol
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from motes.errors import InputError, MotesError, PotentialError
+from motes.errors import InputError, PotentialError, ServerError
 
 Status = Literal["passed", "failed", "error", "timeout", "environment"]
 MAX_CHARACTERS = 1_000_000
@@ -67,7 +67,7 @@ class Sandbox(Protocol):
         """Python, the pinned libraries and the runner: what a run's record needs."""
 
 
-class SandboxError(MotesError):
+class SandboxError(ServerError):
     """There is no sandbox to run programs in."""
 
 

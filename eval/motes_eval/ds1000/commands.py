@@ -4,11 +4,13 @@ import asyncio
 import json
 from collections import Counter
 from pathlib import Path
+from typing import get_args
 
 import click
 
+from motes.concurrency import gather
 from motes.errors import InputError
-from motes.sandbox import MAX_SECONDS, EnvironmentFault, Verdict
+from motes.sandbox import MAX_SECONDS, EnvironmentFault, Status, Verdict
 from motes_eval.ds1000 import grading
 from motes_eval.ds1000.answers import Answer, load_answers
 from motes_eval.ds1000.problems import libraries_of, load_problems
@@ -77,7 +79,7 @@ async def _grade_all(
                 progress.update()
 
         with tqdm(total=len(answers), unit="answer", disable=None, leave=False) as progress:
-            await asyncio.gather(*(work() for _ in range(IN_FLIGHT)))
+            await gather(work() for _ in range(IN_FLIGHT))
         return [verdicts[index] for index in range(len(answers))], await sandbox.versions()
 
 
@@ -92,7 +94,7 @@ def _as_json(answers: list[Answer], verdicts: list[Verdict], versions: dict[str,
 
 
 def _as_table(answers: list[Answer], verdicts: list[Verdict]) -> str:
-    statuses = ("passed", "failed", "error", "timeout", "environment")
+    statuses = get_args(Status)
     pairs = list(zip((answer.problem for answer in answers), verdicts, strict=True))
     counts = Counter((problem.library, verdict.status) for problem, verdict in pairs)
     counts.update(("all", verdict.status) for verdict in verdicts)

@@ -22,6 +22,8 @@ from motes_eval.sandbox.pins import GUARDS, PINS, PYTHON, packages_for
 
 TORCH_INDEX = "https://download.pytorch.org/whl/cpu"
 
+Command = list[str | Path]
+
 
 def cache_folder() -> Path:
     base = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
@@ -91,7 +93,16 @@ class Environment:
             self._install(staging, "--no-deps", *requirements)
         # Programs cannot write bytecode, and would compile each lazy import every time. Some
         # packages ship files that do not compile, so the exit status says nothing.
-        compile_all = [self.python, "-I", "-m", "compileall", "-qq", "-j0", "-x", "/tests?/"]
+        compile_all: Command = [
+            self.python,
+            "-I",
+            "-m",
+            "compileall",
+            "-qq",
+            "-j0",
+            "-x",
+            "/tests?/",
+        ]
         subprocess.run([*compile_all, staging], capture_output=True, check=False)
         staging.rename(self.root / f"layer-{len(self.layers()):03}")
 
@@ -103,7 +114,15 @@ class Environment:
 
         This goes through pip, since uv does not read the indexes in pip's configuration.
         """
-        pip = [sys.executable, "-m", "pip", "--python", self.python, "install", "--no-deps"]
+        pip: Command = [
+            sys.executable,
+            "-m",
+            "pip",
+            "--python",
+            self.python,
+            "install",
+            "--no-deps",
+        ]
         pip += [
             "--no-compile",
             "--retries",

@@ -143,6 +143,7 @@ async def _receive(connection: socket.socket) -> Any:
 
 
 def _outcome(program: Program, ending: Any, report: bytes, output: str) -> Outcome:
+    fields: dict[str, Any]
     try:
         # A fork that died before its program began leaves the program there, or nothing.
         unstarted = not report or report.startswith(b'{"source"')
