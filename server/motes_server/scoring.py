@@ -6,9 +6,12 @@ from collections.abc import Sequence
 
 from motes.concurrency import gather
 from motes.errors import FieldError
+from motes.selection.checks import with_shares
 from motes.weights import normalise
 from motes.wire.base import Usage
+from motes.wire.confidence import ConfidenceSpec
 from motes.wire.score import ScoreReply, ScoreRequest
+from motes_server.confidence import ConfidenceReader, Written
 from motes_server.served_model import ServedModel
 
 
@@ -27,11 +30,28 @@ def _tokenise(
     return tokenised
 
 
+async def _read_samples(
+    model: ServedModel, request: ScoreRequest, given: Sequence[str | list[int]]
+) -> ScoreReply:
+    model.check_count("samples", len(given))
+    prompt, spec = await model.prompt(request), request.confidence or ConfidenceSpec()
+    reader = ConfidenceReader(model, request, prompt, await model.adapter(request.model), spec)
+    # A sample may fill the context. The reader then leaves out what it has no room to read.
+    samples = await asyncio.to_thread(_tokenise, model, "samples", given, len(prompt) - 1)
+    readings = await reader.read([Written(tuple(each), finished=True) for each in samples])
+    if spec.signals[0] == "share":
+        readings = with_shares(readings, [1.0] * len(readings))
+    usage = Usage(prompt_tokens=len(prompt), computed_tokens=reader.computed_tokens)
+    return ScoreReply(logprobs=[], readings=readings, usage=usage)
+
+
 async def score(model: ServedModel, request: ScoreRequest) -> ScoreReply:
+    if request.samples:
+        return await _read_samples(model, request, request.samples)
     field = "choices" if request.choices else "continuations"
     given = request.choices or request.continuations or []
     model.check_count(field, len(given))
-    prompt, adapter = await model.prompt(request), model.adapter(request.model)
+    prompt, adapter = await model.prompt(request), await model.adapter(request.model)
     continuations = await asyncio.to_thread(_tokenise, model, field, given, len(prompt))
     if request.choices and len(set(map(tuple, continuations))) < len(continuations):
         raise FieldError(field, "two choices are the same")

@@ -1,15 +1,36 @@
-"""`POST /sample`: independent samples."""
+"""`POST /sample`: independent samples, and on request the best answer among them."""
 
-from pydantic import Field
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field
 
 from motes.wire.base import FinishReason, Generation, Reply, Usage
+from motes.wire.confidence import Confidence, Reading
+from motes.wire.select import Selected, Selector, SelectSpec, Stopping, spelled_out
+from motes.wire.smc import PotentialSpecs
+
+
+class SampleSelectSpec(SelectSpec):
+    valid: PotentialSpecs = []
+    """Answers that pass these checks are preferred to all others."""
+    stopping: Stopping | None = None
+    """With this, `n` is the most samples to draw."""
+
+
+_Short: Any = SampleSelectSpec | Selector | bool | None
 
 
 class SampleRequest(Generation):
     n: int = Field(default=1, ge=1, lt=2**31)
+    confidence: Confidence = None
+    """A signal's name, or how to find answers and what to read. `select` implies `true`."""
+    select: Annotated[
+        SampleSelectSpec | None, BeforeValidator(spelled_out, json_schema_input_type=_Short)
+    ] = None
+    """A selector's name, or all of how to select."""
 
 
-class Sample(Reply):
+class Sample(Reading):
     text: str
     """Without the end token and the stop string."""
     token_ids: list[int]
@@ -21,4 +42,5 @@ class Sample(Reply):
 
 class SampleReply(Reply):
     samples: list[Sample]
+    selected: Selected | None = None
     usage: Usage

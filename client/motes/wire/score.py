@@ -6,6 +6,7 @@ from pydantic import Discriminator, Field, Tag, model_validator
 
 from motes.errors import FieldError
 from motes.wire.base import Generation, Reply, TokenIds, Usage
+from motes.wire.confidence import Confidence, Reading
 
 
 def _form(continuation: Any) -> str:
@@ -25,12 +26,20 @@ class ScoreRequest(Generation):
     """Texts or lists of token ids. Each is scored as it follows the prompt."""
     choices: Continuations | None = None
     """The same, and the reply also has probabilities that sum to 1 among them."""
+    samples: Continuations | None = None
+    """Finished samples, whose answers and confidences are read as `/sample` would read them."""
+    confidence: Confidence = None
+    """What to read of `samples`."""
 
     @model_validator(mode="after")
     def _is_scorable(self) -> Self:
-        if (self.continuations is None) == (self.choices is None):
-            raise FieldError("continuations", "give exactly one of continuations and choices")
-        if self.truncated:
+        if [self.continuations, self.choices, self.samples].count(None) != 2:
+            raise FieldError(
+                "continuations", "give exactly one of continuations, choices and samples"
+            )
+        if self.confidence and not self.samples:
+            raise FieldError("confidence", "goes with samples")
+        if self.truncated and not self.samples:
             field = (
                 "temperature" if self.temperature == 0 else "top_k" if self.top_k > 0 else "top_p"
             )
@@ -40,5 +49,8 @@ class ScoreRequest(Generation):
 
 class ScoreReply(Reply):
     logprobs: list[float]
+    """One for each continuation or choice."""
     probabilities: list[float] | None = None
+    readings: list[Reading] | None = None
+    """One for each of `samples`."""
     usage: Usage

@@ -5,6 +5,8 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Discriminator, Field
 
 from motes.wire.base import Fault, FinishReason, Reply, Strict, Usage, listed
+from motes.wire.confidence import Confidence, Reading
+from motes.wire.select import Selected, Selector, SelectSpec, spelled_out
 from motes.wire.step import Stepping
 
 Resampling = Literal["systematic", "stratified", "residual", "multinomial", "none"]
@@ -35,15 +37,17 @@ PotentialSpec = Annotated[
     ),
 ]
 _OneOrMore: Any = list[PotentialSpec] | PotentialSpec | None
+PotentialSpecs = Annotated[
+    list[PotentialSpec],
+    Field(max_length=16),
+    BeforeValidator(listed, json_schema_input_type=_OneOrMore),
+]
+_ShortSelect: Any = SelectSpec | Selector | bool | None
 
 
 class SmcRequest(Stepping):
     particles: int = Field(default=10, ge=1, lt=2**31)
-    potential: Annotated[
-        list[PotentialSpec],
-        Field(max_length=16),
-        BeforeValidator(listed, json_schema_input_type=_OneOrMore),
-    ] = []
+    potential: PotentialSpecs = []
     """One potential, or a list, which multiplies."""
     ess_threshold: float = Field(default=0.9, ge=0, le=1)
     """Resample when the effective sample size falls below this share of the particles."""
@@ -51,9 +55,16 @@ class SmcRequest(Stepping):
     """`none` is plain importance sampling."""
     stream: bool = False
     """Reply in JSON Lines: a `step` as each one ends, then the `result` or an `error`."""
+    confidence: Confidence = None
+    """As in `/sample`. With `select` alone, a particle's answer is its whole text, and its
+    confidence is the weight of all particles with that answer."""
+    select: Annotated[
+        SelectSpec | None, BeforeValidator(spelled_out, json_schema_input_type=_ShortSelect)
+    ] = None
+    """Each particle counts by its weight."""
 
 
-class WeightedParticle(Reply):
+class WeightedParticle(Reading):
     text: str
     token_ids: list[int]
     weight: float
@@ -86,6 +97,7 @@ class SmcReply(Reply):
     log_z: float | None
     """The log of an unbiased estimate of Z. Null when all particles died."""
     trace: list[StepTrace]
+    selected: Selected | None = None
     usage: Usage
 
 

@@ -1,0 +1,1 @@
+"""Choosing one answer among samples: selectors, stopping, budgets and abstention."""

@@ -1,0 +1,75 @@
+"""One answer from one problem's samples."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from pydantic import ValidationError
+
+from motes.errors import InputError
+from motes.seeds import derive_seed, seed_or_random
+from motes.selection.ballot import Ballot, Candidate
+from motes.selection.selectors import Election, needed_field
+from motes.wire.base import field_error
+from motes.wire.select import Selected
+
+
+def ballot_of(samples: Iterable[Any]) -> Ballot:
+    try:
+        return Ballot([Candidate.model_validate(sample) for sample in samples])
+    except ValidationError as error:
+        raise field_error(error) from None
+
+
+def elect(ballot: Ballot, selector: str, prefer_valid: bool) -> Election:
+    """The election among all the samples."""
+    return Election(ballot, ballot.first([len(ballot)]), selector, prefer_valid)
+
+
+def draw_winner(election: Election, seed: int | None) -> int | None:
+    """The selected sample of an election with one subset. `seed` breaks a tie."""
+    chances = election.chances[:, 0]
+    if not chances.any():
+        return None
+    rng = np.random.default_rng(derive_seed(seed_or_random(seed), "tie"))
+    return int(rng.choice(len(chances), p=chances))
+
+
+def declare(election: Election, threshold: float | None, seed: int | None) -> Selected:
+    index = draw_winner(election, seed)
+    if index is None or not election.ballot.answered[index, 0]:
+        return Selected(answer=None, confidence=None, index=None, abstained="no_answer")
+    candidates = election.ballot.candidates
+    rated = any(candidate.confidence is not None for candidate in candidates)
+    confidence = float(election.confidence[index, 0]) if rated else None
+    if threshold is not None and election.assurance[index, 0] < threshold:
+        return Selected(answer=None, confidence=confidence, index=index, abstained="unsure")
+    return Selected(answer=candidates[index].answer, confidence=confidence, index=index)
+
+
+def select(
+    samples: Iterable[Any],
+    selector: str = "vote",
+    *,
+    prefer_valid: bool = False,
+    threshold: float | None = None,
+    seed: int | None = 0,
+) -> Selected:
+    """The best answer among a reply's samples or particles, or dicts with `Candidate`'s fields.
+
+    With `prefer_valid`, only `valid` samples count if there are any. Below `threshold` it
+    abstains. `seed` breaks ties.
+    """
+    if threshold is not None and not 0 <= threshold <= 1:
+        raise InputError("the threshold must be from 0 to 1")
+    ballot = ballot_of(samples)
+    answered = [each for each in ballot.candidates if (each.answer or "").strip()]
+    needs = {
+        needed_field(selector): f"the selector `{selector}`",
+        "valid" if prefer_valid else None: "prefer_valid",
+        "confidence" if threshold else None: "a threshold",
+    }
+    for field, user in needs.items():
+        if field and answered and all(getattr(each, field) is None for each in answered):
+            raise InputError(f"{user} needs samples with `{field}`")
+    return declare(elect(ballot, selector, prefer_valid), threshold, seed)

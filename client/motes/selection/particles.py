@@ -1,0 +1,68 @@
+"""Selection among the weighted particles of a finished run, in the server or in the client."""
+
+from collections.abc import Awaitable, Callable
+
+from motes.sandbox import Sandbox
+from motes.selection.answers import AnswerFinder
+from motes.selection.checks import Checks, with_shares
+from motes.selection.choice import ballot_of, declare, elect
+from motes.wire.base import Generation, Usage
+from motes.wire.confidence import ConfidenceSpec, Reading
+from motes.wire.score import ScoreReply, ScoreRequest
+from motes.wire.smc import SmcReply, SmcRequest, WeightedParticle
+
+Score = Callable[[ScoreRequest], Awaitable[ScoreReply]]
+_POSTERIOR_MASS = ConfidenceSpec(signal=["share"], answer="whole")
+
+
+def _confidence_spec(request: SmcRequest) -> ConfidenceSpec:
+    spec = request.confidence or _POSTERIOR_MASS
+    if request.select and request.select.selector == "mean_logprob":
+        return spec.model_copy(
+            update={"signal": list(dict.fromkeys([*spec.signals, "mean_logprob"]))}
+        )
+    return spec
+
+
+def check_request(request: SmcRequest, sandbox: Sandbox | None = None) -> None:
+    """Refuses before a run what `add_selection` would refuse after it."""
+    AnswerFinder(_confidence_spec(request))
+    Checks(request.select, [], sandbox)
+
+
+def _is_readable(particle: WeightedParticle) -> bool:
+    return particle.weight > 0 and particle.finish_reason == "stop"
+
+
+async def add_selection(
+    request: SmcRequest, reply: SmcReply, score: Score, sandbox: Sandbox | None = None
+) -> SmcReply:
+    """The reply with each particle's answer and confidence, and the selection among them."""
+    if request.confidence is None and request.select is None:
+        return reply
+    spec, usage = _confidence_spec(request), reply.usage
+    distinct = list(dict.fromkeys(tuple(p.token_ids) for p in reply.particles if _is_readable(p)))
+    readings: dict[tuple[int, ...], Reading] = {}
+    if distinct:
+        settings = {name: getattr(request, name) for name in Generation.model_fields}
+        scored = await score(
+            ScoreRequest(samples=[list(each) for each in distinct], confidence=spec, **settings)
+        )
+        readings = dict(zip(distinct, scored.readings or [], strict=True))
+        usage = Usage.total([usage, scored.usage])
+    particles = [
+        particle.model_copy(
+            update=dict(readings[tuple(particle.token_ids)])
+            if _is_readable(particle)
+            else {"answer_status": "cut_off" if particle.finish_reason == "length" else "missing"}
+        )
+        for particle in reply.particles
+    ]
+    if spec.signals[0] == "share":
+        particles = with_shares(particles, [particle.weight for particle in particles])
+    particles = await Checks(request.select, [], sandbox).apply(particles)
+    selected = None
+    if request.select:
+        election = elect(ballot_of(particles), request.select.selector, prefer_valid=False)
+        selected = declare(election, request.select.threshold, request.seed)
+    return reply.model_copy(update={"particles": particles, "selected": selected, "usage": usage})

@@ -1,0 +1,30 @@
+"""When to stop drawing samples. Live runs and replays ask the same two questions."""
+
+from motes.selection.ballot import Flags
+from motes.selection.selectors import Election
+from motes.wire.select import Stopping, StopReason
+
+
+def round_ends(stopping: Stopping | None, most: int) -> list[int]:
+    """How many samples there are after each round."""
+    return [*range(stopping.round_size, most, stopping.round_size), most] if stopping else [most]
+
+
+def is_sure(election: Election, stopping: Stopping) -> Flags:
+    sure = 2.0 if stopping.sure is None else stopping.sure
+    answered = (election.winners & election.ballot.answered).any(axis=0)
+    return (election.least_assurance >= sure) & answered
+
+
+def is_hopeless(election: Election, stopping: Stopping) -> Flags:
+    top = (election.present * election.ballot.confidence).max(axis=0)
+    waited = election.present.sum(axis=0) >= stopping.patience
+    hopeless: Flags = waited & (top < (stopping.hopeless or 0.0))
+    return hopeless
+
+
+def reason_to_stop(election: Election, stopping: Stopping | None) -> StopReason | None:
+    """For an election with one subset."""
+    if stopping and is_sure(election, stopping)[0]:
+        return "sure"
+    return "hopeless" if stopping and is_hopeless(election, stopping)[0] else None

@@ -1,0 +1,73 @@
+"""How one answer is chosen among samples."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, model_validator
+
+from motes.errors import FieldError
+from motes.wire.base import Reply, Strict
+
+Selector = Literal["vote", "confidence", "majority", "mean_logprob", "agreement", "random"]
+Probability = Annotated[float, Field(ge=0, le=1)]
+StopReason = Literal["sure", "hopeless", "budget"]
+
+
+class Stopping(Strict):
+    """Draw in rounds, and decide after each whether to go on."""
+
+    round_size: int = Field(default=1, ge=1, lt=2**31)
+    sure: Probability | None = None
+    """Stop when the selection's confidence reaches this."""
+    hopeless: Probability | None = None
+    """Give up when no sample's confidence has reached this after `patience` samples."""
+    patience: int = Field(default=4, ge=1, lt=2**31)
+
+    @model_validator(mode="after")
+    def _can_stop(self) -> Self:
+        if self.sure is None and self.hopeless is None:
+            raise FieldError("sure", "give sure, hopeless or both")
+        if self.sure is not None and (self.hopeless or 0) > self.sure:
+            raise FieldError("hopeless", "must not be above sure")
+        return self
+
+    def __str__(self) -> str:
+        parts = [] if self.sure is None else [f"stopping at {self.sure:g}"]
+        if self.hopeless is not None:
+            parts.append(f"giving up below {self.hopeless:g} after {self.patience}")
+        return f"{' and '.join(parts)} in rounds of {self.round_size}"
+
+
+class SelectSpec(Strict):
+    selector: Selector = "vote"
+    threshold: Probability | None = None
+    """Abstain when the selection's confidence is below this. `motes calibrate` fits it."""
+    call: str | None = Field(default=None, min_length=1, max_length=100_000)
+    """For `agreement`: the Python expression whose value programs are grouped by. Without it
+    they are grouped by what they print."""
+    setup: str = Field(default="", max_length=100_000)
+    """For `agreement`: code that runs before each program."""
+
+    @model_validator(mode="after")
+    def _runs_only_for_agreement(self) -> Self:
+        if self.selector != "agreement" and (self.call or self.setup):
+            raise FieldError("call" if self.call else "setup", "only `agreement` takes this")
+        return self
+
+
+def spelled_out(value: Any) -> Any:
+    """Lets `select` be a selector's name, or true."""
+    if isinstance(value, bool):
+        return {} if value else None
+    return {"selector": value} if isinstance(value, str) else value
+
+
+class Selected(Reply):
+    answer: str | None
+    """Null when there is none to give: `abstained` says why."""
+    confidence: float | None
+    """The highest among the samples with the winning answer."""
+    index: int | None
+    """The winning sample. It is given even when its confidence was too low."""
+    abstained: Literal["no_answer", "unsure"] | None = None
+    stopped: StopReason = "budget"
+    """Why no more samples were drawn."""

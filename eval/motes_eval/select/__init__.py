@@ -1,0 +1,1 @@
+"""The confidence study: tasks, pools, replays of the selectors, and their report."""
