@@ -13,7 +13,7 @@ from motes.sandbox_client import KEY_VARIABLE, sandbox_key
 from motes_eval.sandbox import open_sandbox
 from motes_eval.sandbox.pins import PACKAGE_OF, PINS
 
-DEFAULT_PORT = 8100
+DEFAULT_PORT = 8090
 
 
 @click.group()

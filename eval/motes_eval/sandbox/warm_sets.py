@@ -21,7 +21,9 @@ NUMPY = (*BARE, "numpy", "numpy.testing")
 PANDAS = (
     *NUMPY,
     "pandas",
-    *_under("pandas", "testing io.formats.string io.formats.csvs core.reshape.reshape"),
+    *_under(
+        "pandas", "testing io.formats.string io.formats.csvs core.resample core.reshape.reshape"
+    ),
 )
 SCIPY = (
     *PANDAS,
@@ -31,6 +33,8 @@ SKLEARN = (
     *SCIPY,
     *_under("sklearn", "calibration cluster datasets decomposition ensemble feature_selection"),
     *_under("sklearn", "feature_extraction.text linear_model model_selection pipeline svm tree"),
+    *_under("sklearn.datasets", "data descr"),
+    "importlib.resources.readers",
 )
 MATPLOTLIB = (*PANDAS, "matplotlib.pyplot", "pandas.plotting._matplotlib")
 # The first library that a program uses picks the set. Any others are imported in its fork.

@@ -1,4 +1,4 @@
-"""What a fork does first: shut itself in. Then it runs one program and exits."""
+"""A fork shuts itself in ahead of time, waits for one program, runs it and exits."""
 
 import json
 import os
@@ -15,48 +15,54 @@ from .execution import Execution, Report
 from .preload import SEED, MissingModules
 
 PR_SET_PDEATHSIG = 1
-_exit = os._exit
+LINE_TO_SERVER = 3
+# TensorFlow reads the first, and scikit-learn's threadpoolctl the second.
+OWN_FILES = ("/proc/self/cmdline", "/proc/self/maps")
+_exit, _write = os._exit, os.write  # A program may rebind the module's names.
 
 
 def live(
-    exchange: int,
-    pipe: int,
-    handover: socket.socket,
-    scratch: str,
-    rules: list[files.Rule],
-    missing: MissingModules,
+    pipe: int, line: int, scratch: str, rules: list[files.Rule], missing: MissingModules
 ) -> NoReturn:
     try:
-        os.setpgid(0, 0)
         system_calls.libc.prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
+        lowered = _confine(pipe, line, scratch, rules)
+        random.seed(SEED)  # The standard library draws a new seed after every fork.
+        server = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET, 0, LINE_TO_SERVER)
+        listener = system_calls.restrict()
+        socket.send_fds(server, [b"."], [listener])
+        os.close(listener)
+        (exchange,) = socket.recv_fds(server, 1, 1)[1]
         program = json.loads(os.pread(exchange, os.fstat(exchange).st_size, 0))
         report = Report(exchange)
-        try:
-            lowered = _confine(pipe, handover, scratch, rules)
-        except Exception as error:
-            report.write(status="environment", exception=type(error).__name__, message=str(error))
-            raise
-        random.seed(SEED)  # The standard library draws a new seed after every fork.
+        os.close(exchange)
         Execution(report, missing.names, lowered).judge(program["source"], program["driver"])
+        if report.is_ours():
+            _write(LINE_TO_SERVER, b".")  # Exiting takes milliseconds that nobody need wait for.
     finally:
         _exit(0)
 
 
-def _confine(pipe: int, handover: socket.socket, scratch: str, rules: list[files.Rule]) -> set[int]:
+def _confine(pipe: int, line: int, scratch: str, rules: list[files.Rule]) -> set[int]:
     """Returns the limits that the caller's own ulimit holds below ours."""
     os.chdir(scratch)
     os.environ["HOME"] = os.environ["TMPDIR"] = tempfile.tempdir = scratch
     sys.path.append(scratch)
-    with open("/proc/self/statm", "rb") as sizes:
+    with open("/proc/self/statm", "rb", buffering=0) as sizes:
         mapped = int(sizes.read().split()[0]) * resource.getpagesize()
-    files.restrict([*rules, *files.rules([scratch], files.WRITE)])
+    own = files.rules(OWN_FILES, files.READ)
+    files.restrict([*rules, *own, *files.rules([scratch], files.WRITE)])
     os.dup2(pipe, 1)
     os.dup2(pipe, 2)
-    os.dup2(handover.fileno(), 3)
-    os.closerange(4, 2**31 - 1)
+    # A rule names an inode, and /proc makes a new one for a file that nobody holds open.
+    kept = [line, *(descriptor for descriptor, _ in own)]
+    for number, descriptor in enumerate(kept, LINE_TO_SERVER):
+        os.dup2(descriptor, number, inheritable=False)
+    os.closerange(LINE_TO_SERVER + len(kept), 2**31 - 1)
     lowered = set()
     for kind, wanted in {
         resource.RLIMIT_AS: mapped + limits.MEMORY_BYTES,
+        resource.RLIMIT_DATA: mapped + limits.MEMORY_BYTES,
         resource.RLIMIT_NOFILE: limits.OPEN_FILES,
         resource.RLIMIT_FSIZE: limits.FILE_BYTES,
         resource.RLIMIT_CORE: 0,
@@ -66,8 +72,4 @@ def _confine(pipe: int, handover: socket.socket, scratch: str, rules: list[files
             lowered.add(kind)
         else:
             resource.setrlimit(kind, (wanted, wanted))
-    listener = system_calls.restrict()
-    with socket.socket(handover.family, handover.type, 0, 3) as server:
-        socket.send_fds(server, [b"."], [listener])
-    os.close(listener)
     return lowered

@@ -14,6 +14,7 @@ from typing import Any
 from . import limits
 
 FILENAME = "<program>"
+_getpid = os.getpid  # A program may rebind the module's name.
 
 
 class Report:
@@ -27,8 +28,12 @@ class Report:
         self._owner = os.getpid()
         self._encode = json.JSONEncoder().encode
 
+    def is_ours(self) -> bool:
+        """False in a program's own forks, which run on past its end too."""
+        return _getpid() == self._owner
+
     def write(self, **fields: object) -> None:
-        if os.getpid() == self._owner:  # A program's own forks run on past its end too.
+        if self.is_ours():
             text = self._encode(fields).encode() + b"\0"
             self._memory[: len(text)] = text
 
@@ -89,7 +94,7 @@ class Execution:
         """Whether the machine, or the caller's ulimit, gave less than a program is promised."""
         number = error.errno if isinstance(error, OSError) else None
         if isinstance(error, MemoryError) or number == errno.ENOMEM:
-            return resource.RLIMIT_AS in self._lowered
+            return bool({resource.RLIMIT_AS, resource.RLIMIT_DATA} & self._lowered)
         if number == errno.EMFILE:
             return resource.RLIMIT_NOFILE in self._lowered
         if number == errno.EFBIG:

@@ -2,10 +2,11 @@
 
 import gc
 import importlib
-import io
 import random
 import sys
 from collections.abc import Iterable
+
+from .rehearsal import rehearse
 
 SEED = 0x5EED5
 # With no global seed, TensorFlow pairs an operation's own seed with this one. Choosing it fixes
@@ -30,6 +31,7 @@ def preload(modules: Iterable[str]) -> None:
     """Import and seed, but start no thread: TensorFlow and torch would hang in the forks."""
     for module in modules:
         importlib.import_module(module)
+    rehearse()
     if numpy := sys.modules.get("numpy"):
         numpy.random.seed(SEED)
         numpy.random.bit_generator.randbits = random.Random(SEED).getrandbits  # For default_rng().
@@ -37,20 +39,5 @@ def preload(modules: Iterable[str]) -> None:
         torch.default_generator.manual_seed(SEED)
     if tensorflow := sys.modules.get("tensorflow"):
         tensorflow.random.set_seed(TENSORFLOW_DEFAULT_SEED)
-    if "matplotlib.pyplot" in sys.modules:
-        _draw_once()
     gc.collect()
     gc.freeze()  # A collection in a fork would copy every page that it looks at.
-
-
-def _draw_once() -> None:
-    """Load the backend, the font tables, the formula parser and the image plug-ins."""
-    pyplot = sys.modules["matplotlib.pyplot"]
-    picture = io.BytesIO()
-    for _ in range(2):
-        pyplot.plot([0, 1], label="$x^2$")
-        pyplot.scatter([0], [1])
-        pyplot.legend()
-        pyplot.savefig(picture, bbox_inches="tight")
-        pyplot.close()
-    sys.modules["PIL.Image"].open(picture).load()

@@ -1,4 +1,4 @@
-"""The fork server's watch over one running program: its requests, its limits and its end."""
+"""The fork server's watch over one fork: its requests, its limits and its end."""
 
 import ctypes
 import errno
@@ -18,107 +18,123 @@ CLONE_THREAD = 0x10000
 # CLONE_PARENT, and every kind of new namespace.
 CLONE_FORBIDDEN = 0x8000 | 0x7E020000
 
-Watches = dict[int, Callable[[int], None]]  # What to do on a descriptor's poll events.
-
 
 class Supervision:
-    """The program's text never passes through here, so no later fork can find it in memory."""
+    """A program's text and output never pass through here, so no later fork inherits them."""
 
     def __init__(
-        self,
-        group: int,
-        seconds: float,
-        scratch: tempfile.TemporaryDirectory[str],
-        reply: socket.socket,
-        handover: socket.socket,
-        pipe: int,
-        output: int,
+        self, group: int, scratch: tempfile.TemporaryDirectory[str], line: socket.socket, pipe: int
     ) -> None:
-        self.group, self.finished = group, False
-        self._seconds, self._scratch = seconds, scratch
-        self._reply, self._handover, self._pipe, self._output = reply, handover, pipe, output
-        self._room, self._folders, self._slept = limits.OUTPUT_BYTES, 0, 0.0
+        self._group, self._scratch, self._line, self._pipe = group, scratch, line, pipe
+        self._caller: socket.socket | None = None
+        self._listener: int | None = None
+        self._seconds = self._slept = 0.0
+        self._output, self._room, self._folders = -1, 0, 0
         self._has_forked = self._has_killed = False
-        self._breach: str | None = None
         self._held = ExitStack()
-        exit_notice = os.pidfd_open(group)
-        for descriptor in (pipe, output, exit_notice):
-            self._held.callback(os.close, descriptor)
-        self._held.enter_context(reply)
-        self._held.enter_context(handover)
-        self.watches: Watches = {
-            pipe: self._drain,
-            handover.fileno(): self._take_listener,
-            exit_notice: lambda _: self.finish(),
-            reply.fileno(): lambda _: self.finish(),  # The caller has hung up.
+        self._held.enter_context(line)
+        # What to do on each descriptor's poll events. It is empty once the fork has been reaped.
+        self.watches: dict[int, Callable[[int], object]] = {
+            self._hold(pipe): lambda _: self._drain(),
+            line.fileno(): lambda _: self._hear_child(),
+            self._hold(os.pidfd_open(group)): lambda _: self.finish(),
         }
-        self._tell({"group": group})
+
+    @property
+    def is_running(self) -> bool:
+        return self._caller is not None
+
+    def begin(self, seconds: float, reply: int, exchange: int, output: int) -> None:
+        self._seconds, self._output, self._room = seconds, self._hold(output), limits.OUTPUT_BYTES
+        self._caller = self._held.enter_context(socket.socket(fileno=reply))
+        self.watches[reply] = lambda _: self.finish()  # The caller has hung up.
+        self._tell(group=self._group)
+        with suppress(ConnectionError):  # The fork has died, as its exit notice will say.
+            socket.send_fds(self._line, [b"."], [exchange])
+        os.close(exchange)
 
     def tick(self) -> None:
         """Time spent waiting for a core or a disk is not charged, so load changes no verdict."""
         processes = self._processes()
         self._slept += TICK_SECONDS * usage.is_asleep(processes)
         if usage.cpu_seconds(processes) + self._slept > self._seconds:
-            self._breach = "time"
+            self.finish("time")
         elif self._has_forked and usage.memory_bytes(processes) > limits.MEMORY_BYTES:
-            self._breach = "memory"
+            self.finish("memory")
         elif usage.overflows(self._scratch.name):
-            self._breach = "scratch"
-        if self._breach:
-            self.finish()
+            self.finish("scratch")
 
-    def finish(self) -> None:
-        """End every process of the program, remove what it wrote, and only then reply."""
-        self.finished = True
-        os.killpg(self.group, signal.SIGKILL)
-        code = os.waitstatus_to_exitcode(os.waitpid(self.group, 0)[1])
+    def finish(self, breach: str | None = None) -> None:
+        """End every process of the program, reply if that is still owed, and leave nothing."""
+        os.killpg(self._group, signal.SIGKILL)
+        code = os.waitstatus_to_exitcode(os.waitpid(self._group, 0)[1])
         with suppress(ChildProcessError):
             while True:
-                os.waitpid(-self.group, 0)
-        while self._pipe in self.watches:
-            self._drain(0)
-        if not self._breach and usage.overflows(self._scratch.name):
-            self._breach = "scratch"
+                os.waitpid(-self._group, 0)
+        self._reply(code, breach)
         self._scratch.cleanup()
-        from_outside = code in (-signal.SIGKILL, -signal.SIGTERM) and not self._has_killed
-        self._tell({"code": code, "breach": self._breach, "from_outside": from_outside})
         self.watches.clear()
         self._held.close()
 
-    def _tell(self, message: dict[str, object]) -> None:
+    def _reply(self, code: int, breach: str | None) -> None:
+        if self._caller:
+            while self._pipe in self.watches and self._room and self._drain():
+                pass
+            if not breach and usage.overflows(self._scratch.name):
+                breach = "scratch"
+            from_outside = code in (-signal.SIGKILL, -signal.SIGTERM) and not self._has_killed
+            self._tell(code=code, breach=breach, from_outside=from_outside)
+            del self.watches[self._caller.fileno()]
+            self._caller = None
+
+    def _tell(self, **message: object) -> None:
         with suppress(ConnectionError):
-            self._reply.send(json.dumps(message).encode())
+            if self._caller:
+                self._caller.send(json.dumps(message).encode())
+
+    def _hold(self, descriptor: int) -> int:
+        self._held.callback(os.close, descriptor)
+        return descriptor
 
     def _processes(self) -> list[int]:
-        return usage.members(self.group) if self._has_forked else [self.group]
+        return usage.members(self._group) if self._has_forked else [self._group]
 
-    def _drain(self, _: int) -> None:
-        if self._room:
-            moved = os.splice(self._pipe, self._output, self._room)
-            self._room -= moved
-        else:
-            with open(os.devnull, "wb") as nowhere:
-                moved = os.splice(self._pipe, nowhere.fileno(), limits.MEBIBYTE)
-        if not moved:
-            del self.watches[self._pipe]
+    def _drain(self) -> int:
+        """Keep the start of the output and drop the rest. Returns how many bytes there were."""
+        with suppress(BlockingIOError), open(os.devnull, "wb", buffering=0) as nowhere:
+            sink = self._output if self._room else nowhere.fileno()
+            size = self._room or limits.MEBIBYTE
+            moved = os.splice(self._pipe, sink, size, flags=os.SPLICE_F_NONBLOCK)
+            self._room = max(self._room - moved, 0)
+            if not moved:
+                del self.watches[self._pipe]
+            return moved
+        return 0
 
-    def _take_listener(self, _: int) -> None:
-        del self.watches[self._handover.fileno()]
-        for listener in socket.recv_fds(self._handover, 1, 1)[1]:
-            self._held.callback(os.close, listener)
-            self._listener = listener
-            self.watches[listener] = self._answer
+    def _hear_child(self) -> None:
+        """It speaks twice: to hand over its filter's listener, and when its program has ended."""
+        message, descriptors = b"", list[int]()
+        with suppress(ConnectionError):
+            message, descriptors, _, _ = socket.recv_fds(self._line, 1, self._listener is None)
+        if message and self._listener is None:
+            listener = self._listener = self._hold(descriptors[0])
+            self.watches[listener] = lambda events: self._answer(listener, events)
+            return
+        del self.watches[self._line.fileno()]
+        if message and not self._has_forked:
+            os.killpg(self._group, signal.SIGKILL)
+            self._reply(0, None)
 
-    def _answer(self, events: int) -> None:
+    def _answer(self, listener: int, events: int) -> None:
         if events & select.POLLIN:
-            system_calls.answer(self._listener, self._refusal)
+            system_calls.answer(listener, self._refusal)
         elif events & select.POLLHUP:
-            del self.watches[self._listener]
+            del self.watches[listener]
 
     def _refusal(self, call: str, arguments: list[int]) -> int:
         if call in ("kill", "tgkill"):
             target = ctypes.c_int(arguments[0]).value
-            if target not in (0, -self.group) and usage.group_of(target) != self.group:
+            if target not in (0, -self._group) and usage.group_of(target) != self._group:
                 return errno.EPERM
             self._has_killed = True
             return 0
