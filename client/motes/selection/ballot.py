@@ -94,11 +94,11 @@ class Ballot:
 
     @cached_property
     def finished(self) -> Flags:
-        return np.array([each.finish_reason != "length" for each in self.candidates])[:, None]
+        return np.array([each.finish_reason != "length" for each in self.candidates], bool)[:, None]
 
     @cached_property
     def ran(self) -> Flags:
-        return np.array([each.output is not None for each in self.candidates])[:, None]
+        return np.array([each.output is not None for each in self.candidates], bool)[:, None]
 
     @cached_property
     def outputs(self) -> Groups:

@@ -130,6 +130,11 @@ class Election:
         assured: Floats = lowest * self.winners.any(axis=0)
         return assured
 
+    @cached_property
+    def top_confidence(self) -> Floats:
+        top: Floats = (self.present * self.ballot.confidence).max(axis=0, initial=0.0)
+        return top
+
     @property
     def accuracy(self) -> Floats:
         """For each subset, the chance that the selection is right."""

@@ -1,5 +1,7 @@
 """When to stop drawing samples. Live runs and replays ask the same two questions."""
 
+import numpy as np
+
 from motes.selection.ballot import Flags
 from motes.selection.selectors import Election
 from motes.wire.select import Stopping, StopReason
@@ -12,14 +14,14 @@ def round_ends(stopping: Stopping | None, most: int) -> list[int]:
 
 def is_sure(election: Election, stopping: Stopping) -> Flags:
     sure = 2.0 if stopping.sure is None else stopping.sure
-    answered = (election.winners & election.ballot.answered).any(axis=0)
-    return (election.least_assurance >= sure) & answered
+    return (election.least_assurance >= sure) & (election.top_confidence > 0)
 
 
 def is_hopeless(election: Election, stopping: Stopping) -> Flags:
-    top = (election.present * election.ballot.confidence).max(axis=0)
+    if stopping.hopeless is None:
+        return np.zeros(election.present.shape[1], bool)
     waited = election.present.sum(axis=0) >= stopping.patience
-    hopeless: Flags = waited & (top < (stopping.hopeless or 0.0))
+    hopeless: Flags = waited & (election.top_confidence < stopping.hopeless)
     return hopeless
 
 

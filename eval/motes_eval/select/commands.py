@@ -120,7 +120,7 @@ def calibrate(path: Path, error_rate: float, probability: float, out: Path, **op
     click.echo(
         f"With probability {100 * probability:g}%, at most {100 * error_rate:g}% of answers are "
         f"wrong under: {fitted.policy}.\n"
-        f"On this pool it answers {fitted.answered} of {fitted.problems}, {fitted.errors} wrongly.\n"
+        f"Here it answers {fitted.answered} of {fitted.problems}, {fitted.errors} wrongly.\n"
         f"Fitted on 80% and tried on the rest, it answers {unseen.answered:.1%} on average"
         f"{'' if wrong is None else f', {wrong:.1%} of them wrongly'}.\nWrote {out}"
     )

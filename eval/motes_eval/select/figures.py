@@ -72,7 +72,7 @@ def by_cost(analysis: Analysis) -> Figure:
             add("shared budget", sharing, 6, "lines+markers")
     x = _axis(f"{'Tokens sampled' if counted else 'Samples'} for each problem", percent=False)
     caption = f"Stopping and the shared budget select by {analysis.method.name}."
-    caption += "" if counted else " This pool has no `tokens`, so cost is counted in samples."
+    caption += "" if counted else " This pool has no token counts, so cost is counted in samples."
     return _figure("accuracy-by-cost", data, x, _axis("Accuracy"), caption)
 
 

@@ -15,7 +15,7 @@ from motes.selection.stopping import is_hopeless, is_sure, reason_to_stop, round
 from motes.weights import Floats
 from motes.wire.select import Selected, Stopping
 from motes_eval.select.pool import Pool, Problem
-from motes_eval.select.subsets import prefixes, subsets
+from motes_eval.select.subsets import drawing_orders, prefixes, subsets
 
 _SHARING_ORDERS = 24
 
@@ -86,16 +86,10 @@ def stopped(
     """Each rule, averaged over orders of the samples. The rules have one round size."""
     per_problem = []
     for ballot in (problem.ballot for problem in problems):
-        ends = round_ends(rules[0], min(k, len(ballot)))
-        present = prefixes(len(ballot), ends)
-        election = method.elect(ballot, present)
-        results = _results(election, present).reshape(-1, len(ends), 3)
-        means = []
-        for rule in rules:
-            stops = (is_sure(election, rule) | is_hopeless(election, rule)).reshape(-1, len(ends))
-            stops[:, -1] = True
-            means.append(results[np.arange(len(stops)), stops.argmax(axis=1)].mean(axis=0))
-        per_problem.append(np.array(means))
+        orders = drawing_orders(len(ballot), tuple(round_ends(rules[0], min(k, len(ballot)))))
+        election = method.elect(ballot, orders.present)
+        stops = np.array([is_sure(election, rule) | is_hopeless(election, rule) for rule in rules])
+        per_problem.append(orders.chances_to_end(stops) @ _results(election, orders.present))
     return Outcomes.of(per_problem)
 
 

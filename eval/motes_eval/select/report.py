@@ -36,7 +36,7 @@ def _unusable(analysis: Analysis) -> str:
     cut_off, no_answer = analysis.unusable["cut_off"], percent(analysis.unusable["no_answer"])
     if cut_off is None:
         return (
-            f"{no_answer} of samples have no answer. The pool has no `finish_reason`, so the share "
+            f"{no_answer} of samples have no answer. The pool has no finish_reason, so the share "
             "that was cut off and the majority among finished samples are unknown."
         )
     text = f"{percent(cut_off)} of samples were cut off, and {no_answer} ended with no answer."
@@ -67,7 +67,7 @@ def accuracy_section(analysis: Analysis) -> Section:
     blocks: list[Block] = [figures.by_budget(analysis), tables.accuracy(analysis)]
     blocks.append(_unusable(analysis) + warning)
     if not analysis.rated:
-        blocks.append("No sample has a confidence, so `confidence` and `vote` pick at random.")
+        blocks.append("No sample has a confidence, so the selectors that need one pick at random.")
     blocks.append(Folded("Paired differences", [tables.differences(analysis)]))
     return Section("Accuracy against budget", blocks)
 

@@ -1,6 +1,6 @@
 """Draws a task's pool into a run folder, many problems at once, and resumes where it stopped."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import AsyncExitStack
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -18,6 +18,7 @@ from motes_eval.records import RunFolder, open_run
 from motes_eval.sandbox import open_sandbox
 from motes_eval.select.pool import KIND, LEFT_OUT, POOL, Entry, LeftOut, Plan, Problem, Settings
 from motes_eval.select.tasks import Task
+from motes_eval.workers import work_through
 
 _SAMPLES_IN_FLIGHT = 256
 _TOO_LONG = ("messages", "max_tokens")  # Where the server says that a prompt does not fit.
@@ -65,15 +66,14 @@ async def draw_problem(
 async def _draw_all(
     study: Study, folder: RunFolder, waiting: list[Question], done: int, client: AsyncClient
 ) -> None:
-    async def work(queue: Iterator[Question]) -> None:
-        for question in queue:
-            try:
-                folder.append(POOL, await draw_problem(study, question, client, sandbox))
-            except (EnvironmentFault, FieldError) as error:
-                if isinstance(error, FieldError) and error.field not in _TOO_LONG:
-                    raise
-                faults.append(LeftOut(id=question.id, reason=str(error)))
-            bar.update()
+    async def draw(question: Question) -> None:
+        try:
+            folder.append(POOL, await draw_problem(study, question, client, sandbox))
+        except (EnvironmentFault, FieldError) as error:
+            if isinstance(error, FieldError) and error.field not in _TOO_LONG:
+                raise
+            faults.append(LeftOut(id=question.id, reason=str(error)))
+        bar.update()
 
     faults: list[LeftOut] = []
     async with AsyncExitStack() as stack:
@@ -83,8 +83,7 @@ async def _draw_all(
             folder.note_versions({f"sandbox {k}": v for k, v in (await sandbox.versions()).items()})
         bar = stack.enter_context(progress_bar("Drawing", done + len(waiting), "problems", done))
         workers = study.concurrency or max(1, _SAMPLES_IN_FLIGHT // (study.policy.k + 1))
-        queue = iter(waiting)
-        await gather(work(queue) for _ in range(workers))
+        await work_through(waiting, draw, workers)
     if not done and len(faults) == len(waiting):  # Nothing is stored, so other settings may follow.
         raise InputError(f"no problem could be run: {faults[0].reason}")
     if faults:

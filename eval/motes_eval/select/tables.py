@@ -104,8 +104,8 @@ def abstention(analysis: Analysis) -> Table:
         for each in analysis.abstention
     ]
     caption = (
-        f"`motes calibrate`, tried on a held-out {HELD_OUT:.0%} of problems in {SPLITS} random "
-        "splits. A split with no threshold answers nothing."
+        f"A calibrated threshold, tried on a held-out {HELD_OUT:.0%} of problems in {SPLITS} "
+        "random splits. A split with no threshold answers nothing."
     )
     header = ["most errors allowed", "answered", "wrong among those", "splits with no threshold"]
     return Table(header, rows, caption)

@@ -1,6 +1,7 @@
 """Tasks whose answers are programs, judged in the sandbox."""
 
 import hashlib
+import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -28,8 +29,9 @@ class CodeProblem:
     visible_call: str
     """Both come from the prompt alone. The call is empty if the prompt shows none."""
     hidden_tests: str
+    name: str = ""
     signature: str = ""
-    """Goes before an answer that is only a function's body."""
+    """Of a function to complete. It goes before an answer that is only a body."""
 
 
 class CodeTask:
@@ -52,8 +54,9 @@ class CodeTask:
         if not answer:
             return Judgement(correct=False, valid=False)
         problem = self._problems[question.id]
-        is_body = answer[0].isspace()
-        source = problem.signature + answer if is_body else answer
+        source = textwrap.dedent(answer)  # A block inside a list is indented as a whole.
+        if source != answer and problem.name and f"def {problem.name}(" not in source:
+            source = problem.signature + answer
 
         async def run(tests: str = "", value: str = "") -> Verdict:
             assert sandbox is not None

@@ -50,6 +50,7 @@ def _problem(row: _Row) -> CodeProblem:
         visible_test=f"assert {call} == ({result}\n)" if result else name,
         visible_call=call,
         hidden_tests=f"{row.test}\ncheck({name})",
+        name=name,
         signature=row.prompt,
     )
 

@@ -26,7 +26,8 @@ def _question(number: int, group: str, rng: random.Random) -> Question:
         rule = f"A rule advances every digit by the same number of places. Examples:\n{examples}"
     text = (
         f"The digits stand on a circle in this order: {' '.join(circle)}. "
-        f"After {circle[-1]} comes {circle[0]} again.\n{rule}\nWhat does the rule turn {asked} into?"
+        f"After {circle[-1]} comes {circle[0]} again.\n{rule}\n"
+        f"What does the rule turn {asked} into?"
     )
     return Question(id=number, group=group, question=text, answer=image[asked])
 

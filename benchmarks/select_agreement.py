@@ -1,0 +1,71 @@
+"""Builds a pool from several models' answers to DS-1000, and replays the selectors on it.
+
+    python benchmarks/select_agreement.py ds1000.jsonl.gz answers/*.jsonl --out pool.jsonl
+
+Verdicts are cached, so a stopped run goes on where it was.
+"""
+
+import argparse
+import asyncio
+from pathlib import Path
+
+from motes.sandbox import EnvironmentFault
+from motes.selection.recipe import Policy
+from motes_eval.ds1000 import extract_answer, grade, libraries_of, load_problems, output_digest
+from motes_eval.ds1000.answers import load_answers
+from motes_eval.progress import progress_bar
+from motes_eval.sandbox import open_sandbox
+from motes_eval.select.analysis import Analysis
+from motes_eval.select.pool import Entry, Problem, read_pool
+from motes_eval.select.report import headline
+from motes_eval.statistics import paired_difference
+
+
+async def judge(sandbox, answer):
+    output = await output_digest(sandbox, answer.problem, answer.text)
+    verdict = await grade(sandbox, answer.problem, answer.text)
+    code = extract_answer(answer.text)
+    return Entry(answer=code, correct=verdict.passed, valid=output is not None, output=output)
+
+
+async def build_pool(problems, answer_sets, workers):
+    pool = []
+    async with open_sandbox(libraries=libraries_of(problems), workers=workers) as sandbox:
+        with progress_bar("Running", len(problems), "problems") as bar:
+            for problem in problems:
+                answers = [each[problem.id] for each in answer_sets]
+                try:
+                    samples = await asyncio.gather(*(judge(sandbox, each) for each in answers))
+                    pool.append(Problem(id=problem.id, group=problem.library, samples=samples))
+                except EnvironmentFault as fault:
+                    bar.write(f"Problem {problem.id} is left out: {fault}")
+                bar.update()
+    return pool
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("answers", type=Path, nargs="+")
+    parser.add_argument("--out", type=Path, required=True)
+    parser.add_argument("--workers", type=int)
+    options = parser.parse_args()
+
+    problems = load_problems(options.data)
+    answer_sets = [
+        {answer.problem.id: answer for answer in load_answers(path, problems)}
+        for path in options.answers
+    ]
+    pool = asyncio.run(build_pool(problems, answer_sets, options.workers))
+    options.out.write_text("".join(f"{each.model_dump_json()}\n" for each in pool))
+
+    analysis = Analysis(read_pool(options.out), Policy(k=len(answer_sets), selector="agreement"))
+    print(headline(analysis))
+    for slot, path in enumerate(options.answers):
+        alone = [problem.samples[slot].correct for problem in analysis.problems]
+        gap = paired_difference(analysis.scores["agreement"], alone)
+        print(f"{path.stem}: {sum(alone)} of {len(alone)}; agreement is {gap.as_points()} points")
+
+
+if __name__ == "__main__":
+    main()
