@@ -21,5 +21,5 @@ def progress_bar(label: str, total: int, unit: str, done: int = 0) -> "tqdm[NoRe
         miniters=1,
         mininterval=0.2 if sys.stderr.isatty() else _SECONDS_BETWEEN_LOG_LINES,
         maxinterval=_SECONDS_BETWEEN_LOG_LINES,
-        disable=total == done,
+        disable=done >= total,
     )

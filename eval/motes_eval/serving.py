@@ -8,7 +8,7 @@ import sys
 import tempfile
 import threading
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 
 import click
 
@@ -26,16 +26,19 @@ async def connect(url: str | None, model: str | None, *flags: str) -> AsyncItera
 
     A wrong URL fails at once. A server that has answered is waited for when it restarts.
     """
-    if url is None:
-        async with serve(model or DEFAULT_MODEL, *flags) as own, connect(own, None) as client:
+    async with serve_unless_given(url, model or DEFAULT_MODEL, *flags) as address:
+        async with AsyncClient(address, retries=1) as probe:
+            served = (await probe.health()).model
+        if url is not None and model not in (None, served):
+            raise ServerError(f"the server runs {served}, not {model}")
+        async with AsyncClient(address, retries=_PATIENT_RETRIES) as client:
             yield client
-        return
-    async with AsyncClient(url, retries=1) as probe:
-        served = (await probe.health()).model
-    if model is not None and served != model:
-        raise ServerError(f"the server runs {served}, not {model}")
-    async with AsyncClient(url, retries=_PATIENT_RETRIES) as client:
-        yield client
+
+
+def serve_unless_given(
+    url: str | None, model: str, *flags: str
+) -> AbstractAsyncContextManager[str]:
+    return serve(model, *flags) if url is None else nullcontext(url)
 
 
 @asynccontextmanager

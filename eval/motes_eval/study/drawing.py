@@ -9,7 +9,7 @@ from motes.client import AsyncClient
 from motes.concurrency import gather
 from motes.seeds import derive_seed
 from motes.smc import Run
-from motes.wire.base import BASE_MODEL, Message
+from motes.wire.base import Message
 from motes.wire.sample import Sample
 from motes.wire.smc import SmcRequest, StepTrace, WeightedParticle
 from motes.wire.step import StepReply, StepRequest, Target
@@ -56,6 +56,7 @@ class Drawer:
     settings: Settings
     problem: Problem
     adapter: str
+    """Or the base model's own name, which a server that now runs another model will refuse."""
     graded: bool
 
     async def draw(self, job: Job) -> Draw:
@@ -73,7 +74,7 @@ class Drawer:
     @property
     def _target(self) -> Target:
         return Target(
-            model=BASE_MODEL if self.settings.target == "base" else self.adapter,
+            model=self.settings.model if self.settings.target == "base" else self.adapter,
             temperature=self.settings.target_temperature or self.settings.temperature,
             power=self.settings.target_power,
         )

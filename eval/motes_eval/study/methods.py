@@ -76,11 +76,11 @@ def _sampling(results: Results) -> str:
     )
     return (
         f"The model is {settings.model}, given {prompt}. It samples at temperature "
-        f"{settings.temperature:g} with no truncation, for at most {settings.max_tokens} tokens "
-        f"or until one of {', '.join(settings.stop)} (seed {settings.seed}). SMC extends M = "
-        f"{', '.join(map(str, plan.particles))} particles a line at a time, in "
-        f"{'one run' if plan.runs == 1 else f'{plan.runs} runs'} for each prompt, and {resampling}. "
-        "A particle that reaches the token limit is judged as it stands."
+        f"{settings.temperature:g} with no truncation, for at most {settings.max_tokens} "
+        f"tokens or until one of {', '.join(settings.stop)} (seed {settings.seed}). "
+        f"SMC extends M = {', '.join(map(str, plan.particles))} particles a line at a time, in "
+        f"{'one run' if plan.runs == 1 else f'{plan.runs} runs'} for each prompt, and "
+        f"{resampling}. A particle that reaches the token limit is judged as it stands."
     )
 
 

@@ -104,4 +104,11 @@ def _read_toml(path: Path) -> dict[str, Any]:
         table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
         raise InputError(f"{path} is not TOML in UTF-8: {error}") from None
-    return {key.replace("-", "_").lower(): value for key, value in table.items()}
+    options: dict[str, Any] = {}
+    for key, value in table.items():
+        name = key.replace("-", "_").lower()
+        if name in options:
+            raise InputError(f"{path} sets {name} twice")
+        # As on a command line, so that `runs = true` is an error and not 1.
+        options[name] = str(value) if isinstance(value, bool) else value
+    return options

@@ -4,11 +4,12 @@ from collections.abc import Collection, Sequence
 from dataclasses import astuple
 
 from motes.errors import InputError
+from motes_eval.balanced import balanced_order
 from motes_eval.ds1000 import STOP, Problem
 from motes_eval.records import RunFolder, has_records
 from motes_eval.study.checkpoints import checked, gather_checkpoints
 from motes_eval.study.options import Options, Sampling, Size
-from motes_eval.study.split import HELD_OUT, Split, balanced_order, make_split, read_split
+from motes_eval.study.split import HELD_OUT, Split, make_split, read_split
 from motes_eval.study.stored import Job, Plan, Settings, digest
 
 SPLIT_FILE = "split.json"
@@ -41,7 +42,9 @@ def choose_problems(options: Options, problems: Sequence[Problem], split: Split)
     ]
     if not chosen:
         raise InputError(f"no prompt has {options.longest_prompt} characters or fewer")
-    return balanced_order(chosen, split.seed or 0)[: options.limit]
+    return balanced_order(chosen, split.seed or 0, group=lambda problem: problem.library)[
+        : options.limit
+    ]
 
 
 def settings_of(

@@ -1,7 +1,7 @@
 """What is left to draw, in an order that lets the server compute each prompt once."""
 
-from collections import Counter
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 
 from motes_eval.study.stored import Job, Plan
 
@@ -17,11 +17,10 @@ def missing_jobs(plan: Plan, done: Iterable[Job]) -> list[list[Job]]:
     of them, still has the block cached.
     """
     done = set(done)
-    samples: Counter[tuple[str, int]] = Counter()
+    samples: dict[tuple[str, int], list[Job]] = defaultdict(list)
     for job in done:
         if job.method == "iid":
-            key = job.checkpoint, job.problem_id
-            samples[key] = max(samples[key], job.run + job.particles)
+            samples[job.checkpoint, job.problem_id].append(job)
     groups = []
     for start in range(0, len(plan.problem_ids), _PROMPTS_IN_A_BLOCK):
         for checkpoint in plan.checkpoints:
@@ -30,12 +29,19 @@ def missing_jobs(plan: Plan, done: Iterable[Job]) -> list[list[Job]]:
                 runs = [
                     Job(*key, "smc", m, run) for m in plan.particles for run in range(plan.runs)
                 ]
-                batches = [
-                    Job(*key, "iid", min(_LARGEST_BATCH, plan.iid - first), first)
-                    for first in range(samples[key], plan.iid, _LARGEST_BATCH)
-                ]
+                batches = [Job(*key, "iid", *gap) for gap in _gaps(samples[key], plan.iid)]
                 groups.append([job for job in runs if job not in done] + batches)
     return [group for group in groups if group]
+
+
+def _gaps(batches: list[Job], wanted: int) -> Iterator[tuple[int, int]]:
+    """The size and first number of each batch of samples that is still to draw."""
+    position = 0
+    for start, size in [*sorted((job.run, job.particles) for job in batches), (wanted, 0)]:
+        end = min(start, wanted)
+        for first in range(position, end, _LARGEST_BATCH):
+            yield min(_LARGEST_BATCH, end - first), first
+        position = max(position, start + size)
 
 
 def programs_in(groups: Iterable[list[Job]]) -> int:

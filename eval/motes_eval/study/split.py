@@ -75,18 +75,3 @@ def read_split(path: Path, problems: Sequence[Problem]) -> Split:
         families = {family_of[id] for id in held_out}
         train = {id for id, family in family_of.items() if family not in families}
     return Split(seed=split.seed, held_out=sorted(held_out), train=sorted(train))
-
-
-def balanced_order(problems: Iterable[Problem], seed: int) -> list[Problem]:
-    """A seeded order that starts with one prompt of each library, then keeps to their shares.
-
-    A limit takes the front of it, so a larger limit only adds prompts.
-    """
-    shuffled = sorted(problems, key=lambda problem: derive_seed(seed, "subset", problem.id))
-    sizes = Counter(problem.library for problem in shuffled)
-    taken: Counter[str] = Counter()
-    place = {}
-    for problem in shuffled:
-        place[problem.id] = taken[problem.library] / sizes[problem.library]
-        taken[problem.library] += 1
-    return sorted(shuffled, key=lambda problem: place[problem.id])

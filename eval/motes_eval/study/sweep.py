@@ -2,7 +2,7 @@
 
 import asyncio
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import click
@@ -22,6 +22,7 @@ from motes_eval.study.drawing import Drawer
 from motes_eval.study.options import Kind, Options
 from motes_eval.study.schedule import missing_jobs, programs_in, programs_per_prompt
 from motes_eval.study.stored import Checkpoint, Job, Plan
+from motes_eval.workers import work_through
 
 _PROGRAMS_IN_FLIGHT = 1024
 _TOO_LONG = ("prompt", "messages", "max_tokens")  # Where the server says that a prompt won't fit.
@@ -53,7 +54,7 @@ async def run_sweep(
             connect(options.url, model, *(["--allow-uploads"] if adapters else [])) as client,
         ):
             for checkpoint in adapters:
-                await _make_available(client, checkpoint)
+                await _make_available(client, checkpoint, model)
             health = await client.health()
             libraries = {f"sandbox {name}": v for name, v in (await sandbox.versions()).items()}
             folder.note_versions({health.engine: health.engine_version, **libraries})
@@ -82,14 +83,9 @@ class _Sweep:
         total = _total_programs(self.plan)
         workers = concurrency or math.ceil(_PROGRAMS_IN_FLIGHT * len(groups) / programs_in(groups))
         with progress_bar("Drawing", total, "programs", total - programs_in(groups)) as self.bar:
-            queue = iter(groups)
-            await gather(self._work(queue) for _ in range(workers))
+            await work_through(groups, lambda group: gather(map(self._do, group)), workers)
         if len(self.faults) == len(self.problems):
             raise InputError(f"no problem could be run: {next(iter(self.faults.values()))}")
-
-    async def _work(self, queue: Iterator[list[Job]]) -> None:
-        for group in queue:
-            await gather(map(self._do, group))
 
     async def _do(self, job: Job) -> None:
         problem = self.problems[job.problem_id]
@@ -108,17 +104,16 @@ class _Sweep:
     async def _draw(self, problem: Problem, job: Job) -> stored.Draw:
         checkpoint = self.checkpoints[job.checkpoint]
         graded = self.folder.manifest.kind != "collect"
-        drawer = Drawer(
-            self.client, self.sandbox, self.settings, problem, checkpoint.adapter, graded
-        )
+        adapter = self.settings.model if checkpoint == stored.BASE else checkpoint.adapter
+        drawer = Drawer(self.client, self.sandbox, self.settings, problem, adapter, graded)
         try:
             return await drawer.draw(job)
         except FieldError as error:
-            if error.field != "model":
+            if error.field not in ("model", "target.model"):
                 raise
         # A server that restarted has forgotten the upload. The run starts over on its own seed.
         async with self._uploading:
-            await _make_available(self.client, checkpoint)
+            await _make_available(self.client, checkpoint, self.settings.model)
         return await drawer.draw(job)
 
     def _store(self, problem: Problem, draw: stored.Draw) -> None:
@@ -143,8 +138,11 @@ async def _model(kind: Kind, options: Options) -> str:
     return options.model or DEFAULT_MODEL
 
 
-async def _make_available(client: AsyncClient, checkpoint: Checkpoint) -> None:
-    if checkpoint.adapter in (await client.health()).adapters:
+async def _make_available(client: AsyncClient, checkpoint: Checkpoint, model: str) -> None:
+    health = await client.health()
+    if health.model != model:
+        raise InputError(f"the server now runs {health.model}, and this sweep is of {model}")
+    if checkpoint.adapter in health.adapters:
         return
     if checkpoint.folder is None:
         raise InputError(f"{checkpoint.name} is neither a folder here nor an adapter on the server")

@@ -70,6 +70,17 @@ class _WeightedTrainer(Trainer):  # type: ignore[misc]
         super().save_model(output_dir, *more, **named)
 
 
+class _SaveEvery(TrainerCallback):  # type: ignore[misc]
+    """The trainer's own `save_steps` would keep its first value when a run resumes."""
+
+    def __init__(self, steps: int) -> None:
+        self.steps = steps
+
+    def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        step = state.global_step
+        control.should_save = step % self.steps == 0 or step == state.max_steps
+
+
 class _LossLog(TrainerCallback):  # type: ignore[misc]
     def __init__(self, folder: RunFolder, cleanup: ExitStack) -> None:
         self.folder, self.cleanup = folder, cleanup
@@ -101,7 +112,7 @@ def train_proposal(
     if recipe.batch_size % processes.num_processes:
         raise InputError(f"--batch-size must be a multiple of {processes.num_processes} processes")
     with ExitStack() as cleanup:
-        callbacks = []
+        callbacks = [_SaveEvery(save_every)] if save_every else []
         if processes.is_main_process:
             versions = {name: importlib.metadata.version(name) for name in _LIBRARIES}
             folder = cleanup.enter_context(open_run(out, "train", recipe, versions))
@@ -116,15 +127,14 @@ def train_proposal(
             learning_rate=recipe.learning_rate,
             lr_scheduler_type="constant_with_warmup",
             warmup_steps=_WARMUP_STEPS,
-            save_strategy="steps" if save_every else "epoch",
-            save_steps=save_every or 1,
+            save_strategy="no" if save_every else "epoch",
             logging_steps=1,
             logging_nan_inf_filter=False,
             seed=recipe.seed,
             use_cpu=on_cpu,
             bf16=half,
-            gradient_checkpointing=not on_cpu,
-            gradient_checkpointing_kwargs={"use_reentrant": False},
+            activation_checkpointing=not on_cpu,
+            activation_checkpointing_kwargs={"use_reentrant": False},
             ddp_find_unused_parameters=False,
             remove_unused_columns=False,
             dataloader_pin_memory=False,

@@ -1,0 +1,60 @@
+"""What the demo runs."""
+
+from pathlib import Path
+
+import click
+
+from motes.sandbox import IsolationUnavailable
+from motes_eval.demo.problems import write_problems
+from motes_eval.page import Section, write_page
+from motes_eval.select.demo import demo_sections
+from motes_eval.serving import DEFAULT_MODEL, connect, serve_unless_given
+from motes_eval.study.comparisons import compare
+from motes_eval.study.options import Options
+from motes_eval.study.report import print_results
+from motes_eval.study.results import read_results
+from motes_eval.study.sections import sections
+from motes_eval.study.sweep import run_sweep
+
+_LEAD = (
+    "Two ways to spend samples well. Sequential Monte Carlo writes several programs a line at a "
+    "time, drops those that raise an error and clones the rest. Confidence-select draws several "
+    "answers and picks by the model's own confidence. The model and the problems are small here, "
+    "so the intervals are wide."
+)
+
+
+async def run_demo(url: str | None, model: str | None, out: Path, report: Path) -> None:
+    out.mkdir(parents=True, exist_ok=True)
+    async with serve_unless_given(url, model or DEFAULT_MODEL, "--engine", "transformers") as url:
+        click.echo("\n1. Sequential Monte Carlo, on small NumPy and pandas problems")
+        first = await smc_sections(url, out)
+        click.echo("\n2. Confidence-select")
+        async with connect(url, model) as client:
+            second = await demo_sections(client, out / "select")
+    write_page(report, "The motes demo", [*first, *second], _LEAD)
+
+
+async def smc_sections(url: str, out: Path, limit: int | None = None) -> list[Section]:
+    data = out / "problems.jsonl"
+    write_problems(data)
+    options = Options(
+        url=url,
+        data=data,
+        out=out / "smc",
+        prompts="all",
+        limit=limit,
+        particles=[1, 5, 10],
+        runs=1,
+        iid=10,
+        max_tokens=32,
+    )
+    try:
+        await run_sweep("ds1000", options)
+    except IsolationUnavailable as error:
+        note = f"This job was skipped, because it runs generated code and {error}."
+        click.echo(note)
+        return [Section("Sequential Monte Carlo", [note])]
+    results = read_results(options.out)
+    print_results(results)
+    return sections(results, compare(results))
