@@ -16,10 +16,16 @@ if TYPE_CHECKING:
     from motes.python_potentials import PythonRuns as PythonRuns
     from motes.python_potentials import PythonSyntax as PythonSyntax
     from motes.regex_potential import Regex as Regex
+    from motes.selection.ballot import Candidate as Candidate
+    from motes.selection.budget import share_budget as share_budget
+    from motes.selection.calibration import Calibration as Calibration
+    from motes.selection.choice import select as select
 
 # Loaded on first use, so that the command line starts without numpy, pydantic and httpx.
 _MODULE_OF = {
     "AsyncClient": "client",
+    "Calibration": "selection.calibration",
+    "Candidate": "selection.ballot",
     "Client": "blocking",
     "FieldError": "errors",
     "InputError": "errors",
@@ -31,6 +37,8 @@ _MODULE_OF = {
     "PythonSyntax": "python_potentials",
     "Regex": "regex_potential",
     "ServerError": "errors",
+    "select": "selection.choice",
+    "share_budget": "selection.budget",
 }
 __all__ = list(_MODULE_OF)
 

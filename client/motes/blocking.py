@@ -61,6 +61,7 @@ class Client:
     score = _blocking(AsyncClient.score)
     step = _blocking(AsyncClient.step)
     smc = _blocking(AsyncClient.smc)
+    upload_adapter = _blocking(AsyncClient.upload_adapter)
 
     def smc_stream(
         self, request: SmcRequest | None = None, /, **fields: Any

@@ -18,7 +18,7 @@ _COMMANDS = {
     "select": ("Replay selectors on a recorded pool.", "eval"),
     "calibrate": ("Fit a threshold for abstaining.", "eval"),
     "collect": ("Draw weighted particles on the training prompts.", "eval"),
-    "train": ("Fine-tune a proposal on weighted particles.", "train"),
+    "train": ("Fine-tune a proposal on weighted particles.", "eval,train"),
     "report": ("Write the report of a run folder.", "eval"),
     "sandbox": ("Set up, check or serve the sandbox.", "eval"),
 }

@@ -1,18 +1,22 @@
 """The async client."""
 
+import asyncio
 import os
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
+from pathlib import Path
 from typing import Any, Self, TypeVar
 
 from pydantic import ValidationError
 
+from motes.adapter_files import adapter_bytes, adapter_name
 from motes.connection import Connection, error_from
 from motes.errors import ServerError
 from motes.potential_specs import build_potential
 from motes.potentials import Potential, Product
+from motes.selection.particles import add_selection, check_request
 from motes.smc import Run
-from motes.wire.base import Generation, Health, field_error, listed
+from motes.wire.base import AdapterReply, Generation, Health, field_error, listed
 from motes.wire.sample import SampleReply, SampleRequest
 from motes.wire.score import ScoreReply, ScoreRequest
 from motes.wire.smc import SmcEvent, SmcReply, SmcRequest
@@ -82,7 +86,7 @@ class AsyncClient:
         """
         run = self._plan(request, fields | {"stream": False})
         if isinstance(run, Run):
-            return await run.result()
+            return await add_selection(run.request, await run.result(), self.score)
         return await self._connection.call("/smc", run, SmcReply)
 
     async def smc_stream(
@@ -98,9 +102,20 @@ class AsyncClient:
             async for event in events:
                 if event.error is not None:
                     raise error_from(event.error, 422 if event.error.field else 500)
+                if isinstance(run, Run) and event.result is not None:
+                    result = await add_selection(run.request, event.result, self.score)
+                    event = SmcEvent(result=result)
                 yield event
         if event.result is None:
             raise ServerError("the stream ended before the run did")
+
+    async def upload_adapter(self, folder: Path | str) -> str:
+        """Sends a LoRA adapter, unless the server has it, and returns its name for `model`."""
+        name = await asyncio.to_thread(adapter_name, folder)
+        if name in (await self.health()).adapters:
+            return name
+        chunks = adapter_bytes(Path(folder))
+        return (await self._connection.upload("/adapters", chunks, AdapterReply)).name
 
     def _plan(self, request: SmcRequest | None, fields: dict[str, Any]) -> Run | SmcRequest:
         """A run to do here, or a request for the server."""
@@ -110,4 +125,5 @@ class AsyncClient:
             return _checked(SmcRequest, request, fields)
         specs = [factor for factor in factors if not isinstance(factor, Potential)]
         request = _checked(SmcRequest, request, fields | {"potential": specs})
+        check_request(request)
         return Run(self, request, Product(build_potential(request.potential), *own))

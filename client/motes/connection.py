@@ -2,7 +2,7 @@
 
 import asyncio
 import random
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator, Iterable
 from contextlib import asynccontextmanager
 from typing import TypeVar
 
@@ -22,6 +22,13 @@ def error_from(fault: Fault, status: int) -> MotesError:
     if fault.field is not None:
         return FieldError(fault.field, fault.message.removeprefix(f"{fault.field}: "), status)
     return InputError(fault.message) if status < 500 else ServerError(fault.message)
+
+
+def _encode(request: BaseModel) -> bytes:
+    try:
+        return orjson.dumps(request.model_dump(exclude_defaults=True))
+    except orjson.JSONEncodeError as error:
+        raise InputError(f"the request cannot be sent as JSON: {error}") from error
 
 
 class Connection:
@@ -59,6 +66,14 @@ class Connection:
             await asyncio.sleep(min(0.2 * 2**attempt, 10) * random.uniform(0.5, 1))
             attempt += 1
 
+    async def upload(self, path: str, chunks: Iterable[bytes], reply: type[R]) -> R:
+        async def body() -> AsyncIterator[bytes]:
+            for chunk in chunks:
+                yield chunk
+
+        async with self._open(path, body()) as response:
+            return self._parse(reply, await response.aread())
+
     async def stream(self, path: str, request: BaseModel, event: type[R]) -> AsyncGenerator[R]:
         async with self._open(path, request) as response:
             # aiter_lines would also split at U+2028 and its kin, which JSON leaves unescaped.
@@ -69,10 +84,13 @@ class Connection:
                     yield self._parse(event, line)
 
     @asynccontextmanager
-    async def _open(self, path: str, request: BaseModel | None) -> AsyncIterator[httpx.Response]:
-        body = None if request is None else orjson.dumps(request.model_dump(exclude_defaults=True))
+    async def _open(
+        self, path: str, body: BaseModel | AsyncIterator[bytes] | None
+    ) -> AsyncIterator[httpx.Response]:
+        method = "GET" if body is None else "POST"
+        content = _encode(body) if isinstance(body, BaseModel) else body
         try:
-            async with self._http.stream("POST" if body else "GET", path, content=body) as response:
+            async with self._http.stream(method, path, content=content) as response:
                 if not response.is_success:
                     raise self._refusal(response.status_code, await response.aread())
                 yield response

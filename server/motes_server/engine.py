@@ -1,7 +1,8 @@
 """What the server asks of an engine."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Protocol
 
 from motes_server.vocabulary import Vocabulary
@@ -48,6 +49,10 @@ class Scored:
     computed_tokens: int
 
 
+class UnfitAdapterError(Exception):
+    """The engine could not load an adapter."""
+
+
 class Engine(Protocol):
     """Calls from many tasks batch together, and cancelling a call frees its work."""
 
@@ -57,7 +62,11 @@ class Engine(Protocol):
     context_length: int
     vocabulary: Vocabulary
 
-    def adapters(self) -> Collection[str]: ...
+    async def load_adapter(self, folder: Path) -> None:
+        """Serves an adapter under its folder's name, or raises UnfitAdapterError.
+
+        The folder never changes or goes away.
+        """
 
     async def check_health(self) -> None:
         """Raises ServerError if the engine has died."""
@@ -75,3 +84,8 @@ class Engine(Protocol):
         temperature: float,
     ) -> Scored:
         """Scores `continuation`, untruncated. Whatever is cached of `context` is not redone."""
+
+    async def next_logprobs(
+        self, context: Sequence[int], token_ids: Sequence[int], adapter: str | None
+    ) -> Scored:
+        """Scores each of `token_ids` as the next token, at temperature 1."""

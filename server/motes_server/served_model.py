@@ -8,7 +8,9 @@ from dataclasses import dataclass
 import jinja2
 
 from motes.errors import FieldError
+from motes.sandbox_client import RemoteSandbox
 from motes.wire.base import BASE_MODEL, DEFAULT_MAX_TOKENS, Generation, Message
+from motes_server.adapters import Adapters
 from motes_server.engine import Decoding, Engine
 from motes_server.settings import Settings
 
@@ -25,6 +27,8 @@ class Job:
 class ServedModel:
     def __init__(self, engine: Engine, settings: Settings) -> None:
         self.engine, self.settings, self.vocabulary = engine, settings, engine.vocabulary
+        self.adapters = Adapters(engine, settings.adapters)
+        self.sandbox = RemoteSandbox(settings.sandbox_urls) if settings.sandbox_urls else None
         self._most_characters = engine.context_length * max(map(len, self.vocabulary.pieces))
         # Every step of a run sends the same prompt.
         self._encode = functools.lru_cache(1024)(self._encode_prompt)
@@ -36,7 +40,7 @@ class ServedModel:
         if max_tokens > room:
             raise FieldError("max_tokens", f"the context has room for {room} after this prompt")
         decoding = Decoding(
-            adapter=self.adapter(request.model),
+            adapter=await self.adapter(request.model),
             temperature=request.temperature,
             top_p=request.top_p,
             top_k=request.top_k if 0 < request.top_k < len(self.vocabulary.pieces) else 0,
@@ -65,12 +69,11 @@ class ServedModel:
         self.check_tokens(field, token_ids)
         return token_ids
 
-    def adapter(self, name: str | None, field: str = "model") -> str | None:
-        if name in (None, BASE_MODEL, self.engine.model):
+    async def adapter(self, name: str | None, field: str = "model") -> str | None:
+        """The engine's name for what a request calls `name`."""
+        if name is None or name in (BASE_MODEL, self.engine.model):
             return None
-        if name not in self.engine.adapters():
-            raise FieldError(field, "no such model or adapter: /health lists them", status=404)
-        return name
+        return await self.adapters.load(name, field)
 
     def check_count(self, field: str, count: int) -> None:
         if count > self.settings.max_particles:
@@ -96,10 +99,10 @@ class ServedModel:
         if isinstance(source, str):
             token_ids = tokenizer.encode(source)
         else:
-            token_ids = tokenizer.encode(self._render(source, thinking), add_special_tokens=False)
+            token_ids = tokenizer.encode(self.render(source, thinking), add_special_tokens=False)
         return tuple(token_ids[: self.engine.context_length])  # Enough to be refused, if too long.
 
-    def _render(self, messages: Sequence[Message], thinking: bool) -> str:
+    def render(self, messages: Sequence[Message], thinking: bool) -> str:
         if not self.vocabulary.tokenizer.chat_template:
             raise FieldError("messages", "this model has no chat template: send a prompt")
         continued = messages[-1].role == "assistant"

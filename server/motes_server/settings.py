@@ -1,14 +1,20 @@
 """What the operator chooses."""
 
-from dataclasses import dataclass
+from pathlib import Path
+
+from pydantic import BaseModel, ConfigDict
 
 SETTINGS_VARIABLE = "MOTES_SETTINGS"
 """Carries the settings, as JSON, into the processes that vLLM starts."""
 
 
-@dataclass(frozen=True)
-class Settings:
+class Settings(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
     max_particles: int = 1024
     """Also the most samples, continuations and choices in one request."""
     max_body_bytes: int = 8 * 2**20
     sandbox_urls: tuple[str, ...] = ()
+    adapters: Path | None = None
+    allow_uploads: bool = False
+    tail_cache: bool = True

@@ -31,7 +31,7 @@ class EngineStepper:
         job = await self.model.job(request)
         target = request.target or Target()
         aim = _Aim(
-            self.model.adapter(
+            await self.model.adapter(
                 request.model if target.model is None else target.model, "target.model"
             ),
             target.temperature or request.temperature,

@@ -127,6 +127,10 @@ class Health(Reply):
     context_length: int
 
 
+class AdapterReply(Reply):
+    name: str
+
+
 class Fault(Reply):
     message: str
     field: str | None = None
@@ -134,6 +138,14 @@ class Fault(Reply):
 
 class ErrorReply(Reply):
     error: Fault
+
+
+# pydantic's own words for these are obscure, or repeat the input.
+_REASONS = {
+    "extra_forbidden": "unknown field",
+    "union_tag_invalid": "{discriminator} must be one of {expected_tags}",
+    "union_tag_not_found": "needs a {discriminator}",
+}
 
 
 def field_error(error: ValidationError) -> FieldError:
@@ -146,5 +158,6 @@ def field_error(error: ValidationError) -> FieldError:
     )
     if isinstance(cause, FieldError):
         return FieldError(f"{path}.{cause.field}".lstrip("."), cause.reason)
-    reason = "unknown field" if fault["type"] == "extra_forbidden" else str(cause or fault["msg"])
+    reason = _REASONS.get(fault["type"], "").format_map(fault.get("ctx", {}))
+    reason = reason or str(cause or fault["msg"])
     return FieldError(path.lstrip(".") or "body", reason[0].lower() + reason[1:])

@@ -1,0 +1,32 @@
+"""A LoRA adapter as one stream of bytes: its config on one line, then its safetensors."""
+
+import hashlib
+from collections.abc import Iterator
+from pathlib import Path
+
+import orjson
+
+from motes.errors import InputError
+
+CONFIG_FILE = "adapter_config.json"
+WEIGHTS_FILE = "adapter_model.safetensors"
+
+
+def adapter_bytes(folder: Path) -> Iterator[bytes]:
+    try:
+        config = orjson.loads((folder / CONFIG_FILE).read_bytes())
+        yield orjson.dumps(config, option=orjson.OPT_SORT_KEYS | orjson.OPT_APPEND_NEWLINE)
+        with (folder / WEIGHTS_FILE).open("rb") as weights:
+            yield from iter(lambda: weights.read(2**20), b"")
+    except (OSError, orjson.JSONDecodeError) as error:
+        raise InputError(
+            f"{folder} is not an adapter: it needs a valid {CONFIG_FILE} and {WEIGHTS_FILE}"
+        ) from error
+
+
+def adapter_name(folder: Path | str) -> str:
+    """The name that a server gives this adapter when it is uploaded. It depends on content alone."""
+    digest = hashlib.sha256()
+    for chunk in adapter_bytes(Path(folder)):
+        digest.update(chunk)
+    return f"upload-{digest.hexdigest()[:24]}"

@@ -1,0 +1,34 @@
+"""Serves the embedded engine."""
+
+import os
+
+import torch
+import transformers
+import uvicorn
+
+from motes.errors import InputError
+from motes_server.embedded.engine import EmbeddedEngine
+from motes_server.model_check import check_model
+from motes_server.routes import standalone_app
+from motes_server.settings import Settings
+
+
+def load_engine(name: str) -> EmbeddedEngine:
+    check_model(name)
+    on_gpu = torch.cuda.is_available()
+    if "OMP_NUM_THREADS" not in os.environ:
+        # A thread that has to share its core with the client or sandbox stalls all the others.
+        torch.set_num_threads(max(1, torch.get_num_threads() - 1))
+    try:
+        tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+        model = transformers.AutoModelForCausalLM.from_pretrained(
+            name, dtype="auto" if on_gpu else torch.float32
+        )
+    except (OSError, ValueError) as error:
+        raise InputError(f"cannot load {name}: {str(error).splitlines()[0]}") from error
+    return EmbeddedEngine(name, model.to("cuda" if on_gpu else "cpu").eval(), tokenizer)
+
+
+def launch(model: str, host: str, port: int, settings: Settings) -> None:
+    app = standalone_app(load_engine(model), settings)
+    uvicorn.run(app, host=host, port=port, access_log=False)

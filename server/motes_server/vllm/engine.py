@@ -1,0 +1,165 @@
+"""The Engine protocol, on vLLM's async client."""
+
+import hashlib
+import itertools
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Self
+
+import vllm
+from vllm.inputs import tokens_input
+from vllm.lora.request import LoRARequest
+from vllm.sampling_params import MAX_LOGPROB_TOKEN_IDS, RequestOutputKind, SamplingParams
+
+from motes.concurrency import gather
+from motes.errors import InputError, ServerError
+from motes_server.engine import Branch, Decoding, Drawn, Scored, UnfitAdapterError
+from motes_server.settings import Settings
+from motes_server.vllm.options import Options
+from motes_server.vllm.tokens import vocabulary_of
+
+
+class VllmEngine:
+    name = "vllm"
+
+    def __init__(self, client: Any, settings: Settings) -> None:
+        self._client, self._tail_cache = client, settings.tail_cache
+        self._adapters: dict[str | None, Any] = {None: None}
+        self._request_numbers = itertools.count()
+        self.version: str = vllm.__version__
+        self.model: str = client.model_config.served_model_name
+        self.context_length: int = client.model_config.max_model_len
+        self.vocabulary = vocabulary_of(client.model_config)
+
+    @classmethod
+    async def start(cls, client: Any, settings: Settings) -> Self:
+        config = client.vllm_config
+        if config.speculative_config or config.model_config.logprobs_mode != "raw_logprobs":
+            raise InputError(
+                "motes' logprobs would be wrong with speculative decoding or --logprobs-mode"
+            )
+        await client.collective_rpc("install_motes_logprobs")
+        return cls(client, settings)
+
+    async def check_health(self) -> None:
+        if self._client.errored:
+            raise ServerError("the engine has died")
+
+    async def load_adapter(self, folder: Path) -> None:
+        # vLLM counts its own adapters up from 1, so ours stay far above.
+        number = 2**30 + int.from_bytes(hashlib.sha256(folder.name.encode()).digest()) % 2**30
+        request = LoRARequest(folder.name, number, str(folder))
+        try:
+            # An adapter that first failed to load inside a batch would kill the engine.
+            await self._client.add_lora(request)
+        except Exception as error:
+            await self.check_health()
+            await self._client.remove_lora(number)
+            raise UnfitAdapterError(error) from error
+        self._adapters[folder.name] = request
+
+    async def generate(
+        self, prompt: Sequence[int], branches: Sequence[Branch], decoding: Decoding
+    ) -> list[Drawn]:
+        options = Options(
+            sampled_from=len(prompt),
+            stop=tuple(stop.decode() for stop in decoding.stop),
+            by_line=decoding.by_line,
+            reference_temperature=decoding.reference_temperature,
+            tail_cache=self._tail_cache,
+        )
+        return await gather(self._draw(prompt, branch, decoding, options) for branch in branches)
+
+    async def _draw(
+        self, prompt: Sequence[int], branch: Branch, decoding: Decoding, options: Options
+    ) -> Drawn:
+        output = await self._run(
+            [*prompt, *branch.token_ids],
+            decoding.adapter,
+            options,
+            temperature=decoding.temperature,
+            top_p=decoding.top_p,
+            top_k=decoding.top_k,
+            seed=branch.seed,
+            max_tokens=branch.max_new_tokens,
+            logprobs=1,
+        )
+        completion = output.outputs[0]
+        columns = list(completion.logprobs.logprobs)
+        return Drawn(
+            token_ids=list(completion.token_ids),
+            logprobs=columns[0::2] if decoding.temperature else [0.0] * len(completion.token_ids),
+            reference_logprobs=columns[1::2],
+            computed_tokens=_computed_tokens(output),
+        )
+
+    async def score(
+        self,
+        context: Sequence[int],
+        continuation: Sequence[int],
+        adapter: str | None,
+        temperature: float,
+    ) -> Scored:
+        output = await self._run(
+            [*context, *continuation],
+            adapter,
+            Options(reference_temperature=temperature, tail_cache=self._tail_cache),
+            temperature=0,
+            max_tokens=1,
+            prompt_logprobs=0,
+            prompt_logprob_start=len(context) - 1,
+            skip_reading_prefix_cache=False,
+        )
+        logprobs = list(output.prompt_logprobs.logprobs)
+        assert len(logprobs) == len(continuation)
+        return Scored(logprobs, _computed_tokens(output))
+
+    async def next_logprobs(
+        self, context: Sequence[int], token_ids: Sequence[int], adapter: str | None
+    ) -> Scored:
+        distinct, logprob_of, computed = sorted(set(token_ids)), {}, 0
+        for start in range(0, len(distinct), MAX_LOGPROB_TOKEN_IDS):
+            output = await self._run(
+                list(context),
+                adapter,
+                Options(tail_cache=self._tail_cache),
+                temperature=0,
+                max_tokens=1,
+                logprob_token_ids=distinct[start : start + MAX_LOGPROB_TOKEN_IDS],
+            )
+            row = output.outputs[0].logprobs
+            logprob_of |= dict(zip(row.token_ids, row.logprobs, strict=True))
+            computed += _computed_tokens(output)
+        return Scored([logprob_of[token] for token in token_ids], computed)
+
+    async def _run(
+        self, token_ids: list[int], adapter: str | None, options: Options, **sampling: Any
+    ) -> Any:
+        params = SamplingParams(
+            **sampling,
+            extra_args=options.as_extra_args(),
+            output_kind=RequestOutputKind.FINAL_ONLY,
+            detokenize=False,
+            flat_logprobs=True,
+            watermarking=False,
+            skip_clone=True,
+        )
+        name = f"motes-{next(self._request_numbers)}"
+        outputs = self._client.generate(
+            tokens_input(token_ids), params, name, lora_request=self._adapters[adapter]
+        )
+        try:
+            (output,) = [output async for output in outputs]
+        except Exception:
+            await self.check_health()
+            raise
+        # An abort at shutdown returns the tokens so far, which must not pass for a whole step.
+        if (reason := output.outputs[0].finish_reason) not in ("stop", "length"):
+            raise ServerError(f"the engine gave up on the request ({reason})")
+        return output
+
+
+def _computed_tokens(output: Any) -> int:
+    """The last token sampled never goes through the model."""
+    prefilled = len(output.prompt_token_ids) - output.num_cached_tokens
+    return int(prefilled + len(output.outputs[0].token_ids) - 1)

@@ -1,0 +1,146 @@
+"""Prefix hits that are exact to the token.
+
+vLLM reuses whole KV blocks only, so each step of a particle would compute its last, partial block
+again. We index blocks by the tokens in them, and offer the best match as one more hit, which
+vLLM's own copy-on-write then copies. Nothing is pinned: a partial block gets a hash, so it waits
+in vLLM's LRU queue like any cached block, and losing that hash tells us that it was reused.
+"""
+
+import bisect
+import os
+from dataclasses import dataclass, field
+from typing import Any
+
+from vllm.v1.core.kv_cache_utils import (
+    generate_block_hash_extra_keys,
+    make_block_hash_with_group_id,
+)
+from vllm.v1.core.single_type_kv_cache_manager import FullAttentionManager
+
+Tokens = tuple[int, ...]
+
+
+@dataclass(frozen=True, order=True, slots=True)
+class _Entry:
+    tokens: Tokens
+    block_id: int = -1
+    parent: Any = field(default=None, compare=False)
+    block_hash: bytes = field(default=b"", compare=False)
+
+
+class TailCache:
+    def __init__(self, manager: Any) -> None:
+        self._manager, self._pool = manager, manager.block_pool
+        self._size: int = self._pool.hash_block_size
+        self._children: dict[Any, list[_Entry]] = {}  # Sorted, so the best match is a neighbour.
+        self._entry_of: dict[int, _Entry] = {}
+        self._prefilling: dict[tuple[Any, Tokens], Any] = {}
+        self._twin_is_prefilling = False
+        self._vllm = {}
+        for name in ("get_computed_blocks", "defers_hit", "allocate_slots", "free"):
+            self._vllm[name] = getattr(manager, name)
+            setattr(manager, name, getattr(self, name))
+
+    @staticmethod
+    def fits(scheduler: Any) -> bool:
+        """Other caches, such as a recurrent state or a sliding window, are left as they are."""
+        manager = scheduler.kv_cache_manager
+        groups = manager.coordinator.single_type_managers
+        return bool(
+            manager.enable_caching
+            and [type(group) for group in groups] == [FullAttentionManager]
+            and groups[0].block_size == manager.block_pool.hash_block_size
+            and groups[0].dcp_world_size == 1
+            and scheduler.connector is None
+            and not scheduler.num_hash_lookahead_tokens
+        )
+
+    def get_computed_blocks(self, request: Any, bound: int | None = None) -> Any:
+        blocks, hit, boundary = self._vllm["get_computed_blocks"](request, bound)
+        self._twin_is_prefilling = False
+        # The copy needs a spare block. Without one in the whole pool, the request would hang.
+        has_room = request.num_tokens // self._size + 3 <= self._pool.num_gpu_blocks
+        if not (request.motes_tail_cache and has_room):
+            return blocks, hit, boundary
+        end = min(request.get_max_cache_hit_length(bound), hit + self._size - 1)
+        parent, wanted = self._parent(request, hit), tuple(request.all_token_ids[hit:end])
+        block, length = self._best_match(parent, wanted)
+        self._twin_is_prefilling = length < len(wanted) and (parent, wanted) in self._prefilling
+        if length:
+            blocks = self._manager.create_kv_cache_blocks(([*blocks.blocks[0], block],))
+        return blocks, hit + length, boundary
+
+    def defers_hit(self, blocks: Any) -> bool:
+        """Samples of one prompt wait a step for the first, and so compute its tail once."""
+        return self._twin_is_prefilling or bool(self._vllm["defers_hit"](blocks))
+
+    def allocate_slots(self, request: Any, num_new_tokens: int, *args: Any, **kwargs: Any) -> Any:
+        blocks = self._vllm["allocate_slots"](request, num_new_tokens, *args, **kwargs)
+        if blocks is not None and num_new_tokens > 1 and request.motes_tail_cache:
+            end = request.get_max_cache_hit_length()
+            start = end - end % self._size
+            tail = self._parent(request, start), tuple(request.all_token_ids[start:end])
+            self._prefilling.setdefault(tail, request)
+        return blocks
+
+    def after_schedule(self) -> None:
+        """What this step computes is in place for any later step, which runs after it."""
+        for request in self._prefilling.values():
+            self._index(request, request.num_computed_tokens)
+        self._prefilling.clear()
+
+    def free(self, request: Any) -> None:
+        if request.motes_tail_cache:
+            self._index(request, request.num_computed_tokens - request.num_in_flight_tokens)
+        self._vllm["free"](request)
+
+    def _parent(self, request: Any, start: int) -> Any:
+        """All that decides the KV of the block at `start`, but for its own tokens."""
+        if start:
+            return request.block_hashes[start // self._size - 1]
+        return generate_block_hash_extra_keys(request, 0, 1, 0)[0]  # The adapter and the salt.
+
+    def _index(self, request: Any, computed: int) -> None:
+        computed = min(computed, request.num_tokens)
+        blocks = self._manager.get_blocks(request.request_id).blocks[0]
+        for start in reversed(range(0, min(computed, len(blocks) * self._size), self._size)):
+            block = blocks[start // self._size]
+            tokens = tuple(request.all_token_ids[start : min(start + self._size, computed)])
+            if old := self._entry_of.get(block.block_id):
+                if old.block_hash == block.block_hash and len(old.tokens) == self._size:
+                    return  # So were the blocks before it.
+                self._forget(old)
+            if block.block_hash is None:
+                unique = make_block_hash_with_group_id(os.urandom(16), 0)
+                self._pool._insert_block_hash(unique, block, num_tokens=start + len(tokens))
+            entry = _Entry(tokens, block.block_id, self._parent(request, start), block.block_hash)
+            bisect.insort(self._children.setdefault(entry.parent, []), entry)
+            self._entry_of[block.block_id] = entry
+
+    def _forget(self, entry: _Entry) -> None:
+        siblings = self._children[entry.parent]
+        del siblings[bisect.bisect_left(siblings, entry)], self._entry_of[entry.block_id]
+        if not siblings:
+            del self._children[entry.parent]
+
+    def _best_match(self, parent: Any, wanted: Tokens) -> tuple[Any, int]:
+        """The block that starts with most of `wanted`, and how much that is."""
+        while siblings := self._children.get(parent):
+            place = bisect.bisect_left(siblings, _Entry(wanted))
+            length, entry = max(
+                (_shared_length(entry.tokens, wanted), entry)
+                for entry in siblings[max(0, place - 1) : place + 1]
+            )
+            block = self._pool.blocks[entry.block_id]
+            # A block that is written again in this very step cannot be copied before it.
+            if block.block_hash == entry.block_hash and not self._pool.is_block_unmaterialized(
+                block
+            ):
+                return block, length
+            self._forget(entry)
+        return None, 0
+
+
+def _shared_length(one: Tokens, other: Tokens) -> int:
+    differing = (n for n, (a, b) in enumerate(zip(one, other, strict=False)) if a != b)
+    return next(differing, min(len(one), len(other)))

@@ -1,0 +1,76 @@
+"""Starts `vllm serve`, with our plug-in, in place of this process."""
+
+import importlib.metadata
+import os
+import shutil
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+import psutil
+
+from motes.errors import InputError
+from motes_server.model_check import check_model
+from motes_server.settings import SETTINGS_VARIABLE, Settings
+
+VLLM_VERSION = "0.36.0"
+EXTENSIONS = {
+    "--scheduler-cls": "motes_server.vllm.internals.scheduler.make_scheduler",
+    "--worker-extension-cls": "motes_server.vllm.internals.worker.LogprobsExtension",
+}
+
+
+def cpu_environment() -> dict[str, str]:
+    return {
+        "VLLM_TARGET_DEVICE": "cpu",
+        "VLLM_CPU_KVCACHE_SPACE": str(max(1, min(4, psutil.virtual_memory().total // 2**30 // 5))),
+        "VLLM_CPU_OMP_THREADS_BIND": "nobind",
+        # A thread that has to share its core with the client or sandbox stalls all the others.
+        "OMP_NUM_THREADS": str(max(1, len(os.sched_getaffinity(0)) // 2)),
+        "VLLM_ENABLE_V1_MULTIPROCESSING": "0",  # The model runs in the engine's own process.
+        "TORCHDYNAMO_DISABLE": "1",  # Else the first requests wait for a C++ compiler.
+        "VLLM_HOST_IP": "127.0.0.1",
+        "GLOO_SOCKET_IFNAME": "lo",
+    }
+
+
+def _runs_on_cpu() -> bool:
+    if device := os.environ.get("VLLM_TARGET_DEVICE"):
+        return device == "cpu"
+    torch_build = importlib.metadata.version("torch")
+    return torch_build.endswith("+cpu") or (
+        "+" not in torch_build and not shutil.which("nvidia-smi")
+    )
+
+
+def launch(model: str, host: str, port: int, settings: Settings, flags: Sequence[str]) -> NoReturn:
+    if (version := importlib.metadata.version("vllm").partition("+")[0]) != VLLM_VERSION:
+        raise InputError(f"motes needs vLLM {VLLM_VERSION}, and {version} is installed")
+    given = {flag.partition("=")[0].replace("_", "-") for flag in flags}
+    if taken := given & EXTENSIONS.keys():
+        raise InputError(f"motes sets {min(taken)} itself: leave it out")
+    if given.isdisjoint(
+        {"--revision", "--hf-token", "--hf-config-path", "--load-format", "--config"}
+    ):
+        check_model(model)
+
+    defaults = {"--disable-uvicorn-access-log": ""}  # A line for every step would drown the log.
+    environment = {"VLLM_NO_USAGE_STATS": "1"}
+    if settings.adapters or settings.allow_uploads:
+        defaults |= {"--enable-lora": "", "--max-loras": "4", "--max-cpu-loras": "64"}
+    if _runs_on_cpu():
+        environment |= cpu_environment()
+        # Without hardware support, bfloat16 is five times slower.
+        defaults |= {"--enforce-eager": "", "--dtype": "float32", "--block-size": "32"}
+    chosen = {flag: value for flag, value in defaults.items() if flag not in given} | EXTENSIONS
+    plugins = filter(None, [*os.environ.get("VLLM_PLUGINS", "").split(","), "motes"])
+    command = [sys.executable, "-m", "vllm.entrypoints.cli.main", "serve", model]
+    command += ["--host", host, "--port", str(port), *flags]
+    command += [word for pair in chosen.items() for word in pair if word]
+    os.execve(
+        sys.executable,
+        command,
+        environment
+        | os.environ
+        | {"VLLM_PLUGINS": ",".join(plugins), SETTINGS_VARIABLE: settings.model_dump_json()},
+    )
