@@ -1,0 +1,96 @@
+"""A language model small enough to enumerate, behind the Engine protocol."""
+
+import asyncio
+import bisect
+import functools
+import itertools
+import math
+import random
+import re
+
+from motes.seeds import derive_seed
+from motes_server.engine import Drawn, Scored
+from motes_server.stopping import StopRule
+from motes_server.vocabulary import Vocabulary
+
+PIECES = (b"", b"a", b"b\n", b"\na")  # The end, a letter, a line's end, and a token past one.
+END = 0
+
+
+class ToyTokenizer:
+    chat_template = None
+
+    def __init__(self, pieces):
+        self.token_of = {piece.decode("latin-1"): token for token, piece in enumerate(pieces)}
+        spelled = sorted(filter(None, self.token_of), key=len, reverse=True)
+        self.pattern = re.compile("|".join(map(re.escape, spelled)))
+
+    def encode(self, text, add_special_tokens=True):
+        return [self.token_of[each] for each in self.pattern.findall(text)]
+
+
+class ToyEngine:
+    """Next-token logits are a hash of the adapter and the whole context."""
+
+    name, version, model, context_length = "toy", "0", "toy-model", 256
+
+    def __init__(self, pieces=PIECES):
+        self.vocabulary = Vocabulary(pieces, frozenset({END}), ToyTokenizer(pieces))
+        self.next = functools.cache(self._next)
+        self.paused = False
+        self.running = 0
+
+    def _next(self, context, adapter=None, temperature=1.0):
+        """The logprob of each token after `context`."""
+        rng = random.Random(repr((context, adapter)))
+        logits = [rng.gauss(0, 0.6) / temperature for _ in self.vocabulary.pieces]
+        total = math.log(sum(map(math.exp, logits)))
+        return [logit - total for logit in logits]
+
+    async def check_health(self):
+        pass
+
+    async def load_adapter(self, folder):
+        pass
+
+    async def generate(self, prompt, branches, decoding):
+        self.running += 1
+        try:
+            while self.paused:
+                await asyncio.sleep(0.01)
+            return [self._draw(prompt, branch, decoding) for branch in branches]
+        finally:
+            self.running -= 1
+
+    def _draw(self, prompt, branch, decoding):
+        rule = StopRule(self.vocabulary, decoding.stop, decoding.by_line, branch.token_ids)
+        context, drawn = (*prompt, *branch.token_ids), Drawn([], [], [], 0)
+        for _ in range(branch.max_new_tokens):
+            logprobs = self.next(context, decoding.adapter, decoding.temperature or 0.01)
+            cumulative = list(itertools.accumulate(map(math.exp, logprobs)))
+            token = bisect.bisect(cumulative[:-1], derive_seed(branch.seed, len(context)) / 2**63)
+            reference = self.next(context, decoding.adapter, decoding.reference_temperature)
+            drawn.token_ids.append(token)
+            drawn.logprobs.append(logprobs[token])
+            drawn.reference_logprobs.append(reference[token])
+            context += (token,)
+            if rule.ends_at(token):
+                break
+        return drawn
+
+    async def score(self, context, continuation, adapter, temperature):
+        logprobs = [
+            self.next((*context, *continuation[:n]), adapter, temperature)[token]
+            for n, token in enumerate(continuation)
+        ]
+        return Scored(logprobs, len(continuation))
+
+    async def next_logprobs(self, context, token_ids, adapter):
+        return Scored([self.next(tuple(context), adapter)[token] for token in token_ids], 1)
+
+
+def write_toy_adapter(folder, weights=b"toy"):
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "adapter_config.json").write_text('{"peft_type": "LORA"}')
+    (folder / "adapter_model.safetensors").write_bytes(weights)
+    return folder
