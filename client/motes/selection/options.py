@@ -40,6 +40,7 @@ def asking_options(command: F) -> F:
         click.option("--pattern", help="Or a regular expression, whose last match is the answer."),
         click.option("--choices", help="The allowed answers, as yes,no or as yes|no."),
         click.option("--instruction", help="Replaces the request for the answer's form."),
+        click.option("--examples/--no-examples", default=None, help="Show that form. Default: on."),
         click.option("--thinking/--no-thinking", default=None, help="Default: off."),
         click.option("--adapter", help="The name of a LoRA adapter."),
         click.option("--temperature", type=float, help="Default: 0.7."),

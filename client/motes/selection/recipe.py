@@ -14,10 +14,21 @@ from motes.wire.select import Probability, Selector, Stopping
 M = TypeVar("M", bound=BaseModel)
 
 _INSTRUCTIONS = {
-    "answer": "Reason briefly, then end with a line of the form `Answer: <answer>`.",
+    "answer": 'Reason briefly, then write "Answer:" and the answer on the last line.',
     "boxed": "Reason briefly, then put the final answer in \\boxed{}.",
     "code": "Give the code in one fenced code block.",
 }
+_FORMS = {"answer": "Answer: %s", "boxed": "\\boxed{%s}"}
+_EXAMPLES = [
+    ("How many legs do two cats have?", ["4", "8"], "Each cat has four legs, and 2 × 4 = 8.", "8"),
+    ("Is ice hot or cold?", ["hot", "cold"], "Ice is frozen water, so it is cold.", "cold"),
+]
+
+
+def _instructed(question: str, rule: str, choices: list[str] | None) -> str:
+    parts = [_INSTRUCTIONS[rule]] if rule in _INSTRUCTIONS else []
+    parts += [f"The answer is one of: {', '.join(choices)}."] if choices else []
+    return f"{question}\n\n{' '.join(parts)}" if parts else question
 
 
 def checked(kind: type[M], fields: Mapping[str, Any]) -> M:
@@ -38,6 +49,9 @@ class Asking(Strict):
     max_tokens: int | None = Field(default=None, ge=1, lt=2**31)
     instruction: str | None = None
     """Follows the question. The default asks for the form that the answer rule looks for."""
+    examples: bool = True
+    """Whether two short exchanges show the form first. Small models ignore a mere instruction.
+    They are left out when thinking is on, since they have no thoughts."""
     confidence: ConfidenceSpec = ConfidenceSpec()
 
     def request(
@@ -49,20 +63,23 @@ class Asking(Strict):
         spec = self.confidence
         if choices:
             spec = checked(ConfidenceSpec, dict(spec) | {"choices": choices})
-        instruction = self.instruction
-        if instruction is None:
-            instruction = _INSTRUCTIONS.get(str(spec.answer), "")
-            if spec.choices:
-                instruction += f" The answer is one of: {', '.join(spec.choices)}."
-        content = f"{question}\n\n{instruction.strip()}" if instruction else question
-        sampling = self.model_dump(exclude={"adapter", "instruction", "confidence"})
-        return checked(
-            SampleRequest,
-            sampling
-            | {"messages": [Message(role="user", content=content)]}
-            | {"model": self.adapter, "confidence": spec}
-            | fields,
-        )
+        rule, messages = str(spec.answer), []
+        if self.examples and not self.thinking and rule in _FORMS:
+            for asked, options, reasoning, answer in _EXAMPLES:
+                asked = _instructed(asked, rule, options if spec.choices else None)
+                reply = f"{reasoning}\n{_FORMS[rule] % answer}"
+                messages += [
+                    Message(role="user", content=asked),
+                    Message(role="assistant", content=reply),
+                ]
+        if self.instruction is None:
+            question = _instructed(question, rule, spec.choices)
+        elif self.instruction:
+            question += f"\n\n{self.instruction}"
+        messages.append(Message(role="user", content=question))
+        sampling = self.model_dump(include=set(SampleRequest.model_fields))
+        own = {"messages": messages, "model": self.adapter, "confidence": spec}
+        return checked(SampleRequest, sampling | own | fields)
 
 
 class Policy(Strict):

@@ -39,7 +39,7 @@ def successor_task(seed: int) -> KnownAnswers:
         for number, group in enumerate(groups)
     ]
     asking = Asking(
-        instruction="Reason briefly, and end with `Answer: <digit>`.",
+        instruction='Reason briefly, then write "Answer:" and the digit on the last line.',
         confidence=ConfidenceSpec(choices=DIGITS),
     )
     return KnownAnswers("successor", questions, asking)
