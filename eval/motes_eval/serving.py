@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+import time
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 
@@ -17,11 +18,14 @@ from motes.errors import ServerError
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 _SECONDS_TO_STOP = 15
+_SECONDS_TO_RESTART = 300
 _PATIENT_RETRIES = 40  # About four minutes of back-off, which outlasts a restart of vLLM.
 
 
 @asynccontextmanager
-async def connect(url: str | None, model: str | None, *flags: str) -> AsyncIterator[AsyncClient]:
+async def connect(
+    url: str | None, model: str | None, *flags: str, retries: int = _PATIENT_RETRIES
+) -> AsyncIterator[AsyncClient]:
     """A client for a long run, to `url`, or else to a server of our own with `flags`.
 
     A wrong URL fails at once. A server that has answered is waited for when it restarts.
@@ -31,7 +35,7 @@ async def connect(url: str | None, model: str | None, *flags: str) -> AsyncItera
             served = (await probe.health()).model
         if url is not None and model not in (None, served):
             raise ServerError(f"the server runs {served}, not {model}")
-        async with AsyncClient(address, retries=_PATIENT_RETRIES) as client:
+        async with AsyncClient(address, retries=retries if url else 1) as client:
             yield client
 
 
@@ -68,6 +72,18 @@ async def serve(model: str, *flags: str) -> AsyncIterator[str]:
                     raise ServerError(f"the server did not start: {cause or 'it was killed'}")
                 await asyncio.sleep(0.25)
         yield url
+
+
+async def wait_until_back(client: AsyncClient) -> None:
+    """Returns at once if the server is healthy, and otherwise says that it is waiting."""
+    if await _is_healthy(client):
+        return
+    click.echo(f"\nThe server is away: waiting up to {_SECONDS_TO_RESTART} s for it.", err=True)
+    deadline = time.monotonic() + _SECONDS_TO_RESTART
+    while not await _is_healthy(client):
+        if time.monotonic() > deadline:
+            raise ServerError("the server did not come back: start it, and run again to resume")
+        await asyncio.sleep(1)
 
 
 async def _is_healthy(client: AsyncClient) -> bool:

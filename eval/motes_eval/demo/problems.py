@@ -24,6 +24,12 @@ BEGIN SOLUTION
 <code>
 """
 
+# Without a worked example, a very small model mostly repeats the set-up.
+_EXAMPLE = (
+    _PROMPT.format(question="How do I double x?", imports="import math", first_input="x = 4")
+    + "result = 2 * x\n</code>\nEND SOLUTION\n\n"
+)
+
 _CODE_CONTEXT = '''\
 import copy
 import numpy as np
@@ -83,7 +89,8 @@ def _line(number: int, library: str, question: str, inputs: list[str], reference
     )
     imports = _IMPORTS[library]
     row = {
-        "prompt": _PROMPT.format(question=question, imports=imports, first_input=inputs[0]),
+        "prompt": _EXAMPLE
+        + _PROMPT.format(question=question, imports=imports, first_input=inputs[0]),
         "reference_code": f"{reference}\n",
         "metadata": {"problem_id": number, "library": library, "perturbation_origin_id": number},
         "code_context": _CODE_CONTEXT.format(

@@ -2,18 +2,20 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from motes import sandbox as sandboxes
 from motes.client import AsyncClient
 from motes.concurrency import gather
 from motes.seeds import derive_seed
-from motes.smc import Run
+from motes.smc import Run, Stepper
 from motes.wire.base import Message
 from motes.wire.sample import Sample
 from motes.wire.smc import SmcRequest, StepTrace, WeightedParticle
 from motes.wire.step import StepReply, StepRequest, Target
 from motes_eval.ds1000 import NoError, Problem, grade
+from motes_eval.study.shared_steps import SharedSteps
 from motes_eval.study.stored import Draw, Job, Program, Settings, Step
 
 _LONGEST_ERROR = 200
@@ -37,12 +39,12 @@ class _CountingSandbox:
 class _RecordingStepper:
     """Keeps the last step's texts, as resampling drops some of them from the population."""
 
-    def __init__(self, client: AsyncClient) -> None:
-        self.client = client
+    def __init__(self, stepper: Stepper) -> None:
+        self.stepper = stepper
         self.texts: list[str] = []
 
     async def step(self, request: StepRequest, /) -> StepReply:
-        reply = await self.client.step(request)
+        reply = await self.stepper.step(request)
         self.texts = [extension.text for extension in reply.particles]
         return reply
 
@@ -64,6 +66,10 @@ class Drawer:
         method = self._smc if job.method == "smc" else self._iid
         fields = await method(job, NoError(counter, self.problem))
         return Draw(**job._asdict(), **fields, executions=len(counter.programs))
+
+    @cached_property
+    def _steps(self) -> Stepper:
+        return SharedSteps(self.client)
 
     @property
     def _prompt(self) -> dict[str, Any]:
@@ -97,7 +103,7 @@ class Drawer:
             resampling=self.settings.resampling,
             ess_threshold=self.settings.ess_threshold,
         )
-        stepper = _RecordingStepper(self.client)
+        stepper = _RecordingStepper(self._steps)
         run = Run(stepper, request, potential)
         steps, slots = [], list(run.population.active)
         async for trace in run.steps():
@@ -109,11 +115,12 @@ class Drawer:
         return {"programs": programs, "steps": steps, "log_z": result.log_z, "usage": result.usage}
 
     async def _particle(self, particle: WeightedParticle, potential: NoError) -> Program:
+        drawn = particle.model_dump(include={"text", "token_ids", "finish_reason", "weight"})
         if particle.finish_reason is None:
-            return Program(**dict(particle), valid=False)
+            return Program(**drawn, valid=False)
         verdict = await potential.complete_verdict(particle.text)
         return Program(
-            **dict(particle),
+            **drawn,
             valid=verdict.passed,
             error=_error(verdict),
             correct=await self._correct(particle.text) if verdict.passed else None,

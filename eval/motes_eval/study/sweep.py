@@ -9,13 +9,13 @@ import click
 
 from motes.client import AsyncClient
 from motes.concurrency import gather
-from motes.errors import FieldError, InputError
+from motes.errors import FieldError, InputError, ServerError
 from motes.sandbox import EnvironmentFault, Sandbox
 from motes_eval.ds1000 import Problem, libraries_of, load_problems
 from motes_eval.progress import progress_bar
 from motes_eval.records import RunFolder, has_records, open_run, read_manifest, write_atomically
 from motes_eval.sandbox import open_sandbox
-from motes_eval.serving import DEFAULT_MODEL, connect
+from motes_eval.serving import DEFAULT_MODEL, connect, wait_until_back
 from motes_eval.study import planning, stored
 from motes_eval.study.checkpoints import caveat
 from motes_eval.study.drawing import Drawer
@@ -25,6 +25,8 @@ from motes_eval.study.stored import Checkpoint, Job, Plan
 from motes_eval.workers import work_through
 
 _PROGRAMS_IN_FLIGHT = 1024
+_FURTHER_TRIES = 3
+_UNKNOWN_MODEL = ("model", "target.model")  # A server that restarted has forgotten its uploads.
 _TOO_LONG = ("prompt", "messages", "max_tokens")  # Where the server says that a prompt won't fit.
 
 
@@ -51,7 +53,9 @@ async def run_sweep(
         adapters = [each for each in plan.checkpoints if each.name in needed - {stored.BASE.name}]
         async with (
             open_sandbox(options.sandbox, libraries=libraries_of(chosen)) as sandbox,
-            connect(options.url, model, *(["--allow-uploads"] if adapters else [])) as client,
+            connect(
+                options.url, model, *(["--allow-uploads"] if adapters else []), retries=2
+            ) as client,
         ):
             for checkpoint in adapters:
                 await _make_available(client, checkpoint, model)
@@ -59,7 +63,7 @@ async def run_sweep(
             libraries = {f"sandbox {name}": v for name, v in (await sandbox.versions()).items()}
             folder.note_versions({health.engine: health.engine_version, **libraries})
             folder.save_plan(plan)
-            await _Sweep(folder, plan, chosen, client, sandbox).run(groups, options.concurrency)
+            await _Sweep(folder, plan, chosen, client, sandbox).run(groups, options)
 
 
 class _Sweep:
@@ -77,21 +81,34 @@ class _Sweep:
         self.checkpoints = {checkpoint.name: checkpoint for checkpoint in plan.checkpoints}
         self.listed = {each.problem_id for each in folder.read(stored.PROMPTS, stored.Prompt)}
         self.faults: dict[int, str] = {}
-        self._uploading = asyncio.Lock()
+        self._recovering = asyncio.Lock()
 
-    async def run(self, groups: list[list[Job]], concurrency: int | None) -> None:
+    async def run(self, groups: list[list[Job]], options: Options) -> None:
+        self.may_restart = options.url is not None
         total = _total_programs(self.plan)
-        workers = concurrency or math.ceil(_PROGRAMS_IN_FLIGHT * len(groups) / programs_in(groups))
+        workers = options.concurrency or math.ceil(
+            _PROGRAMS_IN_FLIGHT * len(groups) / programs_in(groups)
+        )
         with progress_bar("Drawing", total, "programs", total - programs_in(groups)) as self.bar:
-            await work_through(groups, lambda group: gather(map(self._do, group)), workers)
+            await work_through(groups, self._do_group, workers)
         if len(self.faults) == len(self.problems):
             raise InputError(f"no problem could be run: {next(iter(self.faults.values()))}")
 
-    async def _do(self, job: Job) -> None:
-        problem = self.problems[job.problem_id]
+    async def _do_group(self, group: list[Job]) -> None:
+        problem, checkpoint = (
+            self.problems[group[0].problem_id],
+            self.checkpoints[group[0].checkpoint],
+        )
+        adapter = self.settings.model if checkpoint == stored.BASE else checkpoint.adapter
+        graded = self.folder.manifest.kind != "collect"
+        drawer = Drawer(self.client, self.sandbox, self.settings, problem, adapter, graded)
+        await gather(self._do(drawer, job) for job in group)
+
+    async def _do(self, drawer: Drawer, job: Job) -> None:
+        problem = drawer.problem
         try:
             if problem.id not in self.faults:
-                self._store(problem, await self._draw(problem, job))
+                self._store(problem, await self._draw(drawer, job))
         except (EnvironmentFault, FieldError) as error:
             if isinstance(error, FieldError) and error.field not in _TOO_LONG:
                 raise
@@ -101,19 +118,19 @@ class _Sweep:
                 self.folder.append(stored.FAULTS, fault)
         self.bar.update(job.particles)
 
-    async def _draw(self, problem: Problem, job: Job) -> stored.Draw:
-        checkpoint = self.checkpoints[job.checkpoint]
-        graded = self.folder.manifest.kind != "collect"
-        adapter = self.settings.model if checkpoint == stored.BASE else checkpoint.adapter
-        drawer = Drawer(self.client, self.sandbox, self.settings, problem, adapter, graded)
-        try:
-            return await drawer.draw(job)
-        except FieldError as error:
-            if error.field not in ("model", "target.model"):
-                raise
-        # A server that restarted has forgotten the upload. The run starts over on its own seed.
-        async with self._uploading:
-            await _make_available(self.client, checkpoint, self.settings.model)
+    async def _draw(self, drawer: Drawer, job: Job) -> stored.Draw:
+        """Rides out a restart. The run starts over on its own seed, so nothing is selected."""
+        for _ in range(_FURTHER_TRIES):
+            try:
+                return await drawer.draw(job)
+            except (ServerError, FieldError) as error:
+                if isinstance(error, FieldError) and error.field not in _UNKNOWN_MODEL:
+                    raise
+            async with self._recovering:
+                if self.may_restart:
+                    await wait_until_back(self.client)
+                checkpoint = self.checkpoints[job.checkpoint]
+                await _make_available(self.client, checkpoint, self.settings.model)
         return await drawer.draw(job)
 
     def _store(self, problem: Problem, draw: stored.Draw) -> None:
@@ -142,7 +159,7 @@ async def _make_available(client: AsyncClient, checkpoint: Checkpoint, model: st
     health = await client.health()
     if health.model != model:
         raise InputError(f"the server now runs {health.model}, and this sweep is of {model}")
-    if checkpoint.adapter in health.adapters:
+    if checkpoint == stored.BASE or checkpoint.adapter in health.adapters:
         return
     if checkpoint.folder is None:
         raise InputError(f"{checkpoint.name} is neither a folder here nor an adapter on the server")

@@ -88,6 +88,7 @@ async def sweep_across_a_restart(options, port, second_engine):
         first.paused = True
         while not first.running:
             await asyncio.sleep(0.01)
+    await asyncio.sleep(1)
     with toy_server(second_engine, port):
         await sweep
 
@@ -95,7 +96,7 @@ async def sweep_across_a_restart(options, port, second_engine):
 @pytest.fixture
 def restartable(one_problem, tmp_path):
     port, folder = free_port(), write_toy_adapter(tmp_path / "tuned")
-    size = {"particles": [3], "runs": 2, "iid": 3, "max_tokens": 3, "concurrency": 1}
+    size = {"particles": [2, 3], "runs": 1, "iid": 3, "max_tokens": 3, "concurrency": 1}
     places = {"url": f"http://127.0.0.1:{port}", "data": one_problem, "out": tmp_path / "run"}
     return Options(**places, **size, checkpoints=[str(folder)]), port
 
@@ -118,6 +119,29 @@ async def test_a_server_that_comes_back_with_another_model_is_refused(restartabl
     other.model = "another"
     with pytest.raises(InputError, match="now runs another"):
         await sweep_across_a_restart(*restartable, other)
+
+
+async def test_runs_that_share_steps_are_the_runs_they_would_be_alone(one_problem, tmp_path):
+    class CountingEngine(ToyEngine):
+        steps = 0
+
+        async def generate(self, prompt, branches, decoding):
+            self.steps += len(branches)
+            return await super().generate(prompt, branches, decoding)
+
+    async def sweep(name, *batches):
+        engine = CountingEngine(PIECES)
+        with toy_server(engine) as url:
+            for counts in batches:
+                places = {"url": url, "data": one_problem, "out": tmp_path / name}
+                await run_sweep("ds1000", Options(**places, particles=counts, iid=0, max_tokens=3))
+        draws = read_records(tmp_path / name, stored.DRAWS, stored.Draw)
+        return sorted(draws, key=lambda draw: draw.job), engine.steps
+
+    together, shared = await sweep("together", [1, 5, 10])
+    apart, alone = await sweep("apart", [1], [5], [10])
+    assert together == apart
+    assert shared <= alone - 3 * (1 + 5)  # At least the first lines of the smaller runs.
 
 
 class Lenient:
