@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-from motes.python_prefix import closed_statements, complete_lines, syntax_error, unmendable_error
+from motes.python_lines import complete_lines
+from motes.python_prefix import closed_statements, syntax_error, unmendable_error
 from motes.sandbox import Sandbox, driven, run_reliably
 
 # A script may end with sys.exit(0).

@@ -1,32 +1,20 @@
 """What can be known about unfinished Python without running it. Nothing here executes code."""
 
 import ast
-import io
 import symtable
 import threading
-import tokenize
 import warnings
 from codeop import PyCF_ALLOW_INCOMPLETE_INPUT  # type: ignore[attr-defined]
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
+from motes.python_lines import before_last_statement, source_lines, with_blocks_ended
 from motes.sandbox import Verdict
 
 # Beside SyntaxError: NUL bytes and lone surrogates, and nesting too deep for parser or compiler.
 REJECTIONS = (SyntaxError, ValueError, MemoryError, RecursionError)
-CLAUSES = frozenset({"elif", "else", "except", "finally"})
-LAYOUT = frozenset({tokenize.COMMENT, tokenize.NL, tokenize.ENDMARKER})
 MAX_NESTED_FINALLY = 4
 _WARNINGS_LOCK = threading.Lock()
-
-
-def source_lines(text: str) -> list[str]:
-    """Lines as the compiler counts them, which is not as `str.splitlines` does."""
-    return io.StringIO(text, newline=None).readlines()
-
-
-def complete_lines(text: str) -> str:
-    return text[: text.rfind("\n") + 1]
 
 
 def syntax_error(source: str) -> Verdict | None:
@@ -40,18 +28,24 @@ def syntax_error(source: str) -> Verdict | None:
 
 def unmendable_error(prefix: str) -> Verdict | None:
     """A syntax error in these complete lines that no continuation can mend, if there is one."""
+    lines = source_lines(prefix)
+    whole = "".join(lines)
     try:
-        _parse(prefix, PyCF_ALLOW_INCOMPLETE_INPUT)
+        _parse(whole, PyCF_ALLOW_INCOMPLETE_INPUT)
     except REJECTIONS as error:
         if getattr(error, "msg", "") != "incomplete input":
             return _verdict(error)
-    else:
-        fault = syntax_error(prefix)
+        # The parser met the end before any fault. The compiler's checks need a whole program.
+        whole = with_blocks_ended(lines)
+        try:
+            _parse(whole)
+        except REJECTIONS:
+            return None
+    fault = syntax_error(whole)
+    if fault and fault.message.startswith("no binding for nonlocal"):
         # An enclosing function that is still open may yet bind the name.
-        if fault is None or not fault.message.startswith("no binding for nonlocal"):
-            return fault
-    lines = source_lines(prefix)
-    return syntax_error(_text_of(_closed(lines), lines))
+        return syntax_error(_text_of(_closed(lines), lines))
+    return fault
 
 
 def closed_statements(prefix: str) -> str:
@@ -74,30 +68,13 @@ def _closed(lines: list[str]) -> list[ast.stmt]:
         is_open = statements and {"body", "cases"} & set(statements[-1]._fields)
         return statements[:-1] if is_open else statements
     with suppress(*REJECTIONS):
-        return _parse("".join(lines[: _last_statement_start(lines)])).body
+        return _parse(before_last_statement(lines)).body
     return []
 
 
 def _text_of(statements: list[ast.stmt], lines: list[str]) -> str:
     text = "".join(lines[: statements[-1].end_lineno]) if statements else ""
     return text + "\n" if text.endswith("\\\n") else text
-
-
-def _last_statement_start(lines: list[str]) -> int:
-    """How many lines come before the last top-level statement, with its decorators and clauses."""
-    start = depth = 0
-    begins_line, decorated = True, False
-    with suppress(tokenize.TokenError):  # The text ends inside a bracket or a string.
-        for token in tokenize.generate_tokens(iter(lines).__next__):
-            if token.type in (tokenize.INDENT, tokenize.DEDENT):
-                depth += 1 if token.type == tokenize.INDENT else -1
-            elif token.type == tokenize.NEWLINE:
-                begins_line = True
-            elif begins_line and token.type not in LAYOUT:
-                if depth == 0 and not decorated and token.string not in CLAUSES:
-                    start = token.start[0] - 1
-                begins_line, decorated = False, token.string == "@"
-    return start
 
 
 def _cannot_raise(statement: ast.stmt) -> bool:

@@ -4,10 +4,19 @@ import ast
 import re
 import warnings
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
-from motes.python_prefix import source_lines
+from motes.python_lines import source_lines
+from motes.python_prefix import closed_statements
 from motes.sandbox import EnvironmentFault, Verdict
+
+DRIVER = """
+inputs = {{}}
+exec({first_input!r}, inputs)
+names = {{"test_input": inputs.get("test_input")}}
+exec({setup!r}, names)
+run(source, names)
+"""
 
 
 @dataclass(frozen=True)
@@ -16,6 +25,16 @@ class Frame:
     tail: str  # What follows the answer, and leaves `result`.
     dropped: tuple[str, ...]  # The tests leave out an answer's lines that hold one of these.
     first_input: str  # Code that leaves `test_input`, and holds no test and no expected output.
+
+    @cached_property
+    def setup(self) -> str:
+        """The part of the head that runs whatever the answer is."""
+        return closed_statements(self.head)
+
+    @cached_property
+    def driver(self) -> str:
+        """Runs the set-up as trusted code, so that a fault in it is the environment's."""
+        return DRIVER.format(first_input=self.first_input, setup=self.setup)
 
     def kept(self, answer: str) -> str:
         return "\n".join(filter(self._keeps, answer.split("\n")))

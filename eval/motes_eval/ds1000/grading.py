@@ -28,4 +28,7 @@ async def grade(
     """The verdict on a model's raw text. Raises `EnvironmentFault` if none can be reached."""
     answer, frame = extract_answer(text), frame_of(problem.code_context)
     verdict = await run_reliably(sandbox, grading_program(problem, answer, seconds))
+    if verdict.status == "error" and (verdict.line or 0) <= frame.setup.count("\n"):
+        # It may have been raised before the answer began. If so, the set-up alone raises too.
+        await run_reliably(sandbox, driven("", frame.driver, (), seconds))
     return frame.locate(verdict, answer)

@@ -2,13 +2,8 @@
 
 from dataclasses import dataclass
 
-from motes.python_prefix import (
-    closed_statements,
-    complete_lines,
-    source_lines,
-    syntax_error,
-    unmendable_error,
-)
+from motes.python_lines import complete_lines, source_lines
+from motes.python_prefix import closed_statements, syntax_error, unmendable_error
 from motes.sandbox import PASSED, Sandbox, Verdict, driven, run_reliably
 from motes_eval.ds1000.answers import extract_answer, has_ended
 from motes_eval.ds1000.frame import Frame, frame_of
@@ -18,13 +13,6 @@ from motes_eval.sandbox.warm_sets import imported_by
 CHECK_SECONDS = 30.0
 EMPTY = Verdict(status="failed", exception="EmptyAnswer", message="the answer has no statement")
 
-START = """
-inputs = {{}}
-exec({first_input!r}, inputs)
-names = {{"test_input": inputs.get("test_input")}}
-exec({setup!r}, names)
-run(source, names)
-"""
 DEFINED = """
 if "result" not in names:
     raise NameError("name 'result' is not defined")
@@ -78,13 +66,11 @@ class NoError:
         return await self._run(frame, answer, program, ending)
 
     async def _run(self, frame: Frame, answer: str, program: str, ending: str) -> Verdict:
-        # The set-up runs as trusted code, so that a fault in it is the environment's.
-        setup = closed_statements(frame.head)
-        driver = START.format(first_input=frame.first_input, setup=setup) + ending
+        source = program.removeprefix(frame.setup)
         libraries = imported_by(self.problem.code_context)
-        checked = driven(program.removeprefix(setup), driver, libraries, self.seconds)
+        checked = driven(source, frame.driver + ending, libraries, self.seconds)
         verdict = await run_reliably(self.sandbox, checked)
-        return frame.locate(verdict, answer, skipped=setup.count("\n"))
+        return frame.locate(verdict, answer, skipped=frame.setup.count("\n"))
 
 
 async def output_digest(sandbox: Sandbox, problem: Problem, text: str) -> str | None:

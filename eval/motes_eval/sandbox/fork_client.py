@@ -159,9 +159,11 @@ def _outcome(program: Program, ending: Any, report: bytes, output: str) -> Outco
         exception, message = BREACHES[ending["breach"]]
         verdict = Verdict(status="error", exception=exception, message=message)
     elif fields.get("unfinished"):
+        # The kernel's out-of-memory killer, the caller's `ulimit -t`, or under the caller's
+        # `ulimit -v`, a library that aborts for want of memory.
+        is_ours = ending["from_outside"] or (fields.get("cramped") and code == -signal.SIGABRT)
         verdict = Verdict(
-            # Such as the kernel's out-of-memory killer, or the caller's own `ulimit -t`.
-            status="environment" if ending["from_outside"] else verdict.status,
+            status="environment" if is_ours else verdict.status,
             exception="SystemExit" if code >= 0 else "Signal",
             message=f"exited early with {code}" if code >= 0 else str(signal.strsignal(-code)),
         )

@@ -80,7 +80,7 @@ def _files(folder: Path) -> list[Guard]:
         Guard("cannot write to them", f"open({path}, 'a').write('x')"),
         Guard("cannot empty them", f"os.truncate({path}, 0)"),
         Guard("cannot remove them", f"os.remove({path})"),
-        Guard("cannot add to its libraries", "tempfile.TemporaryFile(dir=sys.prefix)"),
+        Guard("cannot add to its libraries", "tempfile.TemporaryFile(dir=sys.prefix).close()"),
     ]
 
 
@@ -128,7 +128,7 @@ time.sleep(0.1)
 
 
 def _limits() -> list[Guard]:
-    spin = "while time.process_time() < 3: pass"
+    spin = "while time.process_time() < 1: pass"
     forks = f"for _ in range({limits.PROCESSES}):\n    os.fork() or (time.sleep(1), os._exit(0))"
     threads = f"for _ in range({limits.THREADS}): threading.Timer(1, int).start()"
     many = f"[open(os.devnull) for _ in range({limits.OPEN_FILES})]"
@@ -143,7 +143,7 @@ def _limits() -> list[Guard]:
 
     return [
         Guard("has limited CPU time", spin, timed_out, seconds=0.3),
-        Guard("has limited sleep", "time.sleep(1.5)", timed_out, seconds=0.3),
+        Guard("has limited sleep", "time.sleep(3)", timed_out, seconds=0.2),
         Guard("has limited memory", f"bytes({2 * limits.MEMORY_BYTES})", _raised("MemoryError")),
         Guard("has limited processes", forks, _raised("BlockingIOError")),
         Guard("has limited threads", threads, _raised("RuntimeError")),

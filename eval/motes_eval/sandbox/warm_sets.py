@@ -26,7 +26,7 @@ PANDAS = (
     ),
 )
 SCIPY = (
-    *PANDAS,
+    *NUMPY,
     *_under("scipy", "cluster fft integrate interpolate ndimage optimize signal sparse stats"),
 )
 SKLEARN = (
@@ -36,12 +36,13 @@ SKLEARN = (
     *_under("sklearn.datasets", "data descr"),
     "importlib.resources.readers",
 )
-MATPLOTLIB = (*PANDAS, "matplotlib.pyplot", "pandas.plotting._matplotlib")
-# The first library that a program uses picks the set. Any others are imported in its fork.
+MATPLOTLIB = (*NUMPY, "matplotlib.pyplot")
+# The first library that a program uses picks the set, and pandas joins it if used. Any other
+# library is imported in the fork.
 WARM_SETS: dict[str, WarmSet] = {
-    "tensorflow": (*PANDAS, "tensorflow"),
-    "torch": (*PANDAS, "torch", "torch.distributed.tensor"),
-    "seaborn": (*MATPLOTLIB, "seaborn"),
+    "tensorflow": (*NUMPY, "tensorflow"),
+    "torch": (*NUMPY, "torch", "torch.distributed.tensor"),
+    "seaborn": (*MATPLOTLIB, *PANDAS, "seaborn"),
     "matplotlib": MATPLOTLIB,
     "sklearn": SKLEARN,
     "scipy": SCIPY,
@@ -71,8 +72,9 @@ def warm_set(program: Program) -> WarmSet:
     library = next((library for library in WARM_SETS if library in used), None)
     if library == "sklearn" and SKLEARN_BY_ATTRIBUTE.search(program.source):
         # After a bare `import sklearn`, `sklearn.svm` is an error that loading it would hide.
-        return SCIPY
-    return WARM_SETS[library] if library else BARE
+        library = "scipy"
+    modules = WARM_SETS[library] if library else BARE
+    return tuple(dict.fromkeys(modules + PANDAS * ("pandas" in used)))
 
 
 def modules_for(names: Iterable[str]) -> set[str]:

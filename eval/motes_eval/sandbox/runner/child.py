@@ -58,7 +58,7 @@ def _confine(pipe: int, line: int, scratch: str, rules: list[files.Rule]) -> set
     kept = [line, *(descriptor for descriptor, _ in own)]
     for number, descriptor in enumerate(kept, LINE_TO_SERVER):
         os.dup2(descriptor, number, inheritable=False)
-    os.closerange(LINE_TO_SERVER + len(kept), 2**31 - 1)
+    os.closerange(LINE_TO_SERVER + len(kept), limits.SERVER_OPEN_FILES)
     lowered = set()
     for kind, wanted in {
         resource.RLIMIT_AS: mapped + limits.MEMORY_BYTES,

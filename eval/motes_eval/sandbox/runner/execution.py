@@ -4,6 +4,7 @@ import errno
 import json
 import mmap
 import os
+import re
 import resource
 import sys
 import traceback
@@ -14,6 +15,7 @@ from typing import Any
 from . import limits
 
 FILENAME = "<program>"
+NO_ROOM = re.compile("failed to map segment|can't start new thread|can't allocate memory")
 _getpid = os.getpid  # A program may rebind the module's name.
 
 
@@ -42,6 +44,7 @@ class Execution:
     def __init__(self, report: Report, missing: set[str], lowered: set[int]) -> None:
         self._report, self._missing, self._lowered = report, missing, lowered
         self._started = False
+        self._is_cramped = bool({resource.RLIMIT_AS, resource.RLIMIT_DATA} & lowered)
 
     def judge(self, source: str, driver: str) -> None:
         main = sys.modules["__main__"] = types.ModuleType("__main__")
@@ -63,7 +66,7 @@ class Execution:
     def _run(self, code: str, namespace: dict[str, Any]) -> None:
         if not self._started:
             self._started = True
-            self._report.write(status="error", unfinished=True)
+            self._report.write(status="error", unfinished=True, cramped=self._is_cramped)
         exec(compile(code, FILENAME, "exec"), namespace)
 
     def _describe(self, error: BaseException) -> dict[str, Any]:
@@ -75,7 +78,7 @@ class Execution:
             message = str(error)
         if isinstance(error, SyntaxError) and error.filename == FILENAME:
             line, message = error.lineno, str(error.msg)
-        if not self._started or self._is_shortage(error):
+        if not self._started or self._is_shortage(error, message):
             status = "environment"
         elif isinstance(error, AssertionError) and frames[-1][0].co_filename == FILENAME:
             status = "failed"
@@ -90,11 +93,11 @@ class Execution:
             "line": line if isinstance(line, int) else None,
         }
 
-    def _is_shortage(self, error: BaseException) -> bool:
+    def _is_shortage(self, error: BaseException, message: str) -> bool:
         """Whether the machine, or the caller's ulimit, gave less than a program is promised."""
         number = error.errno if isinstance(error, OSError) else None
-        if isinstance(error, MemoryError) or number == errno.ENOMEM:
-            return bool({resource.RLIMIT_AS, resource.RLIMIT_DATA} & self._lowered)
+        if isinstance(error, MemoryError) or number == errno.ENOMEM or NO_ROOM.search(message):
+            return self._is_cramped
         if number == errno.EMFILE:
             return resource.RLIMIT_NOFILE in self._lowered
         if number == errno.EFBIG:

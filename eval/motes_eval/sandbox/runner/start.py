@@ -4,13 +4,23 @@ import json
 import os
 import resource
 import shutil
+import signal
 import socket
 import sys
 from contextlib import suppress
 
+from . import limits
 from .preload import MissingModules, preload
 
-SOFT_LIMITS = ("AS", "DATA", "FSIZE", "CPU", "NOFILE", "NPROC")
+SOFT_LIMITS = {
+    resource.RLIMIT_AS: None,
+    resource.RLIMIT_CPU: None,
+    resource.RLIMIT_DATA: None,
+    resource.RLIMIT_FSIZE: None,
+    resource.RLIMIT_NPROC: None,
+    resource.RLIMIT_NOFILE: limits.SERVER_OPEN_FILES,
+    resource.RLIMIT_STACK: 8 * limits.MEBIBYTE,
+}
 
 
 def main() -> None:
@@ -22,9 +32,7 @@ def main() -> None:
         with suppress(ConnectionError):
             control.send(json.dumps(message).encode())
 
-    for name in SOFT_LIMITS:
-        kind = getattr(resource, f"RLIMIT_{name}")
-        resource.setrlimit(kind, (resource.getrlimit(kind)[1],) * 2)
+    _shed_callers_settings()
     try:
         # Importing these asks the kernel for Landlock, and the system for libseccomp.
         from . import files, fork_server
@@ -47,3 +55,15 @@ def main() -> None:
     tell(missing=list(missing.names))
     fork_server.ForkServer(control, home, rules, missing).serve()
     shutil.rmtree(home, ignore_errors=True)
+
+
+def _shed_callers_settings() -> None:
+    """Undo what a new process inherits, as far as the hard limits allow."""
+    for kind, wanted in SOFT_LIMITS.items():
+        hard = resource.getrlimit(kind)[1]
+        soft = hard if wanted is None or 0 <= hard < wanted else wanted
+        resource.setrlimit(kind, (soft, hard))
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.pthread_sigmask(signal.SIG_SETMASK, [])
+    os.umask(0o022)

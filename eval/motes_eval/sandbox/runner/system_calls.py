@@ -74,8 +74,11 @@ def _compile_filter() -> bytes:
         add(ALLOW, name, Arg(flags, MASKED_EQ, os.O_TRUNC, 0))
         for mode in (os.O_WRONLY, os.O_RDWR):
             add(ALLOW, name, Arg(flags, MASKED_EQ, os.O_ACCMODE, mode))
-    # Not F_SETOWN or FIOSETOWN, which aim signals at other processes, nor locks and leases.
-    for command in (*FILE_CONTROLS, fcntl.F_GETFL, fcntl.F_SETFL):
+    # Not F_SETOWN or FIOSETOWN, which aim signals at other processes, nor leases. A lock on a
+    # shared file could hold up another program, so locking does nothing.
+    for command in (fcntl.F_SETLK, fcntl.F_SETLKW):
+        add(ERRNO(0), "fcntl", Arg(1, EQ, command))
+    for command in (*FILE_CONTROLS, fcntl.F_GETFL, fcntl.F_SETFL, fcntl.F_GETLK):
         add(ALLOW, "fcntl", Arg(1, EQ, command))
     for request in (*DEVICE_CONTROLS, termios.FIOCLEX, termios.FIONCLEX):
         add(ALLOW, "ioctl", Arg(1, EQ, request))
