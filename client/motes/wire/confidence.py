@@ -2,7 +2,16 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Discriminator, Field, Tag, field_validator, model_validator
+from pydantic import (
+    BeforeValidator,
+    Discriminator,
+    Field,
+    SerializerFunctionWrapHandler,
+    Tag,
+    field_validator,
+    model_serializer,
+    model_validator,
+)
 
 from motes.errors import FieldError
 from motes.wire.base import Reply, Strict, listed
@@ -75,7 +84,7 @@ Confidence = Annotated[
 
 
 class Reading(Reply):
-    """What was read of a sample. All is null unless `confidence` or `select` was asked for."""
+    """What was read of a sample. It is in the JSON only if `confidence` or `select` was asked for."""
 
     answer: str | None = None
     answer_status: AnswerStatus | None = None
@@ -91,3 +100,16 @@ class Reading(Reply):
     valid: bool | None = None
     output: str | None = None
     """What the answer gave when it was run for `agreement`."""
+
+    # With a return type, the OpenAPI schema would be that type's and no longer the model's.
+    @model_serializer(mode="wrap")
+    def _after_the_text(self, serialise: SerializerFunctionWrapHandler):  # type: ignore[no-untyped-def]
+        fields = serialise(self)
+        read = {name: fields.pop(name) for name in _READ if name in fields}
+        if self.answer_status is not None:
+            fields |= {k: v for k, v in read.items() if v is not None or k in _ALWAYS_SHOWN}
+        return fields
+
+
+_READ = tuple(Reading.model_fields)
+_ALWAYS_SHOWN = ("answer", "confidence")

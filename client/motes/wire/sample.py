@@ -6,7 +6,7 @@ from pydantic import BeforeValidator, Field
 
 from motes.wire.base import FinishReason, Generation, Reply, Usage
 from motes.wire.confidence import Confidence, Reading
-from motes.wire.select import Selected, Selector, SelectSpec, Stopping, spelled_out
+from motes.wire.select import SelectedIfAsked, Selector, SelectSpec, Stopping, spelled_out
 from motes.wire.smc import PotentialSpecs
 
 
@@ -42,5 +42,5 @@ class Sample(Reading):
 
 class SampleReply(Reply):
     samples: list[Sample]
-    selected: Selected | None = None
+    selected: SelectedIfAsked = None
     usage: Usage

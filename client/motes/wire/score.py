@@ -51,6 +51,6 @@ class ScoreReply(Reply):
     logprobs: list[float]
     """One for each continuation or choice."""
     probabilities: list[float] | None = None
-    readings: list[Reading] | None = None
+    readings: list[Reading] | None = Field(default=None, exclude_if=lambda value: value is None)
     """One for each of `samples`."""
     usage: Usage

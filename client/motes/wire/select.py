@@ -71,3 +71,6 @@ class Selected(Reply):
     abstained: Literal["no_answer", "unsure"] | None = None
     stopped: StopReason = "budget"
     """Why no more samples were drawn."""
+
+
+SelectedIfAsked = Annotated[Selected | None, Field(exclude_if=lambda value: value is None)]

@@ -6,7 +6,7 @@ from pydantic import BeforeValidator, Discriminator, Field
 
 from motes.wire.base import Fault, FinishReason, Reply, Strict, Usage, listed
 from motes.wire.confidence import Confidence, Reading
-from motes.wire.select import Selected, Selector, SelectSpec, spelled_out
+from motes.wire.select import SelectedIfAsked, Selector, SelectSpec, spelled_out
 from motes.wire.step import Stepping
 
 Resampling = Literal["systematic", "stratified", "residual", "multinomial", "none"]
@@ -28,14 +28,7 @@ class PythonRunsSpec(Strict):
     """Code that runs before the particle's own."""
 
 
-PotentialSpec = Annotated[
-    PythonSyntaxSpec | RegexSpec | PythonRunsSpec,
-    Discriminator(
-        "kind",
-        custom_error_type="unknown_kind",
-        custom_error_message="needs a kind: python-syntax, regex or python-runs",
-    ),
-]
+PotentialSpec = Annotated[PythonSyntaxSpec | RegexSpec | PythonRunsSpec, Discriminator("kind")]
 _OneOrMore: Any = list[PotentialSpec] | PotentialSpec | None
 PotentialSpecs = Annotated[
     list[PotentialSpec],
@@ -97,7 +90,7 @@ class SmcReply(Reply):
     log_z: float | None
     """The log of an unbiased estimate of Z. Null when all particles died."""
     trace: list[StepTrace]
-    selected: Selected | None = None
+    selected: SelectedIfAsked = None
     usage: Usage
 
 
