@@ -31,6 +31,11 @@ from motes.errors import InputError
 @click.option("--max-particles", default=1024, type=click.IntRange(1), help="Also limits n.")
 @click.option("--max-body-bytes", default=8 * 2**20, type=click.IntRange(1))
 @click.option("--tail-cache/--no-tail-cache", default=True, help="Reuse partial KV blocks in vLLM.")
+@click.option(
+    "--share-prefixes/--no-share-prefixes",
+    default=True,
+    help="Decode equal sequences once in vLLM.",
+)
 def serve(
     model: str,
     vllm_flags: tuple[str, ...],

@@ -18,3 +18,4 @@ class Settings(BaseModel):
     adapters: Path | None = None
     allow_uploads: bool = False
     tail_cache: bool = True
+    share_prefixes: bool = True

@@ -43,3 +43,37 @@ def tiny(tmp_path_factory):
     tokenizer.save_pretrained(folder)
     adapters = {n: base.with_random_adapter(folder / f"adapter-{n}", n, scale=0.2) for n in (1, 2)}
     return folder, {0: base, **adapters}
+
+
+@pytest.fixture(scope="session", params=[False, True], ids=["sync", "async"])
+def running_rig(request, tiny):
+    from vllm.platforms.cpu import CpuPlatform
+
+    from tests.vllm_internals.rig import Rig
+
+    configure = CpuPlatform.check_and_update_config
+
+    def as_on_a_gpu(config):
+        configure(config)
+        config.scheduler_config.async_scheduling = request.param  # The CPU platform turns it off.
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(CpuPlatform, "check_and_update_config", staticmethod(as_on_a_gpu))
+        rig = Rig(*tiny, request.param)
+    assert (rig.engine.engine_core.engine_core.batch_queue is not None) == request.param
+    yield rig
+    rig.engine.engine_core.shutdown()
+
+
+@pytest.fixture
+def rig(running_rig):
+    yield running_rig
+    running_rig.drain()
+    assert (
+        running_rig.pool.get_num_free_blocks() == running_rig.pool.num_gpu_blocks - 1
+    )  # All but vLLM's null block.
+    sharing = running_rig.scheduler.sharing
+    assert not any(
+        [sharing._riders, sharing._arriving, sharing._leader_at, running_rig.scheduler.requests]
+    )
+    assert running_rig.engine.reset_prefix_cache()

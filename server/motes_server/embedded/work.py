@@ -1,10 +1,11 @@
 """The things that the engine does with a sequence's logits: sample, score, or read them."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any
 
-import torch
+import numpy as np
 
 from motes.seeds import derive_seed
 from motes_server.engine import Branch, Decoding
@@ -90,16 +91,17 @@ class Reading(Work):
 
 
 def _draw(logits: Any, decoding: Decoding, seed: int) -> tuple[int, float]:
-    """A token by inverse CDF, and its logprob. Top-k comes before top-p, as in vLLM."""
+    """A token and its logprob. Top-k comes before top-p, as in vLLM."""
     if decoding.temperature == 0:
         return int(logits.argmax()), 0.0
-    logits, tokens = logits.double() / decoding.temperature, None
+    logits = logits / decoding.temperature
     if decoding.top_k or decoding.top_p < 1:
-        logits, tokens = logits.topk(decoding.top_k or len(logits))
-        kept = int((logits.softmax(-1).cumsum(-1) < decoding.top_p).sum()) + 1
-        logits = logits[:kept]
-    logprobs = logits.log_softmax(-1)
-    cumulative = logprobs.exp().cumsum(-1)
-    point = (seed >> 11) / 2**52 * cumulative[-1]
-    index = int(torch.searchsorted(cumulative, point, right=True))
-    return index if tokens is None else int(tokens[index]), logprobs[index].item()
+        best = logits.topk(decoding.top_k or len(logits)).values
+        last = int((best.softmax(-1).cumsum(-1)[:-1] < decoding.top_p).sum())
+        logits = logits.masked_fill(logits < best[last], -math.inf)
+    logprobs = logits.log_softmax(-1).cpu()
+    # An exponential race. Unlike an inverse CDF, its winner rarely turns on rounding errors,
+    # so a seed gives the same tokens in any batch.
+    arrivals = np.random.default_rng(seed).standard_exponential(len(logprobs))
+    token = int(np.argmax(logprobs.exp().numpy() / arrivals))
+    return token, logprobs[token].item()

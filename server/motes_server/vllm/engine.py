@@ -2,6 +2,7 @@
 
 import hashlib
 import itertools
+import uuid
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Self
@@ -15,7 +16,7 @@ from motes.concurrency import gather
 from motes.errors import InputError, ServerError
 from motes_server.engine import Branch, Decoding, Drawn, Scored, UnfitAdapterError
 from motes_server.settings import Settings
-from motes_server.vllm.options import Options
+from motes_server.vllm.options import REQUEST_PREFIX, Options
 from motes_server.vllm.tokens import vocabulary_of
 
 
@@ -24,6 +25,13 @@ class VllmEngine:
 
     def __init__(self, client: Any, settings: Settings) -> None:
         self._client, self._tail_cache = client, settings.tail_cache
+        self._shares = settings.share_prefixes and settings.tail_cache
+        parallel = client.vllm_config.parallel_config
+        self._ranks: int = (
+            parallel.data_parallel_size_local
+            if parallel.local_engines_only
+            else parallel.data_parallel_size
+        )
         self._adapters: dict[str | None, Any] = {None: None}
         self._request_numbers = itertools.count()
         self.version: str = vllm.__version__
@@ -67,16 +75,26 @@ class VllmEngine:
             by_line=decoding.by_line,
             reference_temperature=decoding.reference_temperature,
             tail_cache=self._tail_cache,
+            call=uuid.uuid4().hex if self._shares else "",
+            call_size=len(branches),
         )
-        return await gather(self._draw(prompt, branch, decoding, options) for branch in branches)
+        # The branches must meet in one scheduler, and a prompt's later steps in its cache.
+        rank = hash(tuple(prompt)) % self._ranks if self._ranks > 1 else None
+        return await gather(self._draw(prompt, each, decoding, options, rank) for each in branches)
 
     async def _draw(
-        self, prompt: Sequence[int], branch: Branch, decoding: Decoding, options: Options
+        self,
+        prompt: Sequence[int],
+        branch: Branch,
+        decoding: Decoding,
+        options: Options,
+        rank: int | None,
     ) -> Drawn:
         output = await self._run(
             [*prompt, *branch.token_ids],
             decoding.adapter,
             options,
+            rank,
             temperature=decoding.temperature,
             top_p=decoding.top_p,
             top_k=decoding.top_k,
@@ -133,7 +151,12 @@ class VllmEngine:
         return Scored([logprob_of[token] for token in token_ids], computed)
 
     async def _run(
-        self, token_ids: list[int], adapter: str | None, options: Options, **sampling: Any
+        self,
+        token_ids: list[int],
+        adapter: str | None,
+        options: Options,
+        rank: int | None = None,
+        **sampling: Any,
     ) -> Any:
         params = SamplingParams(
             **sampling,
@@ -144,9 +167,13 @@ class VllmEngine:
             watermarking=False,
             skip_clone=True,
         )
-        name = f"motes-{next(self._request_numbers)}"
+        name = f"{REQUEST_PREFIX}{next(self._request_numbers)}"
         outputs = self._client.generate(
-            tokens_input(token_ids), params, name, lora_request=self._adapters[adapter]
+            tokens_input(token_ids),
+            params,
+            name,
+            lora_request=self._adapters[adapter],
+            data_parallel_rank=rank,
         )
         try:
             (output,) = [output async for output in outputs]
@@ -160,6 +187,4 @@ class VllmEngine:
 
 
 def _computed_tokens(output: Any) -> int:
-    """The last token sampled never goes through the model."""
-    prefilled = len(output.prompt_token_ids) - output.num_cached_tokens
-    return int(prefilled + len(output.outputs[0].token_ids) - 1)
+    return int(output.outputs[0].stop_reason)  # Our scheduler puts its count there.

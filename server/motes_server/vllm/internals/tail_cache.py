@@ -34,8 +34,9 @@ class TailCache:
         self._size: int = self._pool.hash_block_size
         self._children: dict[Any, list[_Entry]] = {}  # Sorted, so the best match is a neighbour.
         self._entry_of: dict[int, _Entry] = {}
-        self._prefilling: dict[tuple[Any, Tokens], Any] = {}
-        self._twin_is_prefilling = False
+        self._prefilling: set[tuple[Any, Tokens]] = set()
+        self._to_index: list[Any] = []
+        self._worth_waiting = False
         self._vllm = {}
         for name in ("get_computed_blocks", "defers_hit", "allocate_slots", "free"):
             self._vllm[name] = getattr(manager, name)
@@ -57,41 +58,50 @@ class TailCache:
 
     def get_computed_blocks(self, request: Any, bound: int | None = None) -> Any:
         blocks, hit, boundary = self._vllm["get_computed_blocks"](request, bound)
-        self._twin_is_prefilling = False
+        self._worth_waiting = False
         # The copy needs a spare block. Without one in the whole pool, the request would hang.
         has_room = request.num_tokens // self._size + 3 <= self._pool.num_gpu_blocks
-        if not (request.motes_tail_cache and has_room):
+        if not (_wants_tails(request) and has_room):
             return blocks, hit, boundary
         end = min(request.get_max_cache_hit_length(bound), hit + self._size - 1)
         parent, wanted = self._parent(request, hit), tuple(request.all_token_ids[hit:end])
         block, length = self._best_match(parent, wanted)
-        self._twin_is_prefilling = length < len(wanted) and (parent, wanted) in self._prefilling
+        # What this step computes, for a twin or in the matching block, can be copied in the next.
+        if length and self._pool.is_block_unmaterialized(block):
+            self._worth_waiting, length = True, 0
+        if length < len(wanted) and (parent, wanted) in self._prefilling:
+            self._worth_waiting = True
         if length:
             blocks = self._manager.create_kv_cache_blocks(([*blocks.blocks[0], block],))
         return blocks, hit + length, boundary
 
     def defers_hit(self, blocks: Any) -> bool:
-        """Samples of one prompt wait a step for the first, and so compute its tail once."""
-        return self._twin_is_prefilling or bool(self._vllm["defers_hit"](blocks))
+        return self._worth_waiting or bool(self._vllm["defers_hit"](blocks))
 
     def allocate_slots(self, request: Any, num_new_tokens: int, *args: Any, **kwargs: Any) -> Any:
         blocks = self._vllm["allocate_slots"](request, num_new_tokens, *args, **kwargs)
-        if blocks is not None and num_new_tokens > 1 and request.motes_tail_cache:
-            end = request.get_max_cache_hit_length()
-            start = end - end % self._size
-            tail = self._parent(request, start), tuple(request.all_token_ids[start:end])
-            self._prefilling.setdefault(tail, request)
+        if blocks is not None and _wants_tails(request):
+            # Filling a block gives it a new hash, which would void its entry.
+            if num_new_tokens > 1 or (request.num_computed_tokens + 1) % self._size == 0:
+                self._to_index.append(request)
+            if num_new_tokens > 1:
+                end = request.get_max_cache_hit_length()
+                start = end - end % self._size
+                self._prefilling.add(
+                    (self._parent(request, start), tuple(request.all_token_ids[start:end]))
+                )
         return blocks
 
     def after_schedule(self) -> None:
         """What this step computes is in place for any later step, which runs after it."""
-        for request in self._prefilling.values():
-            self._index(request, request.num_computed_tokens)
+        for request in self._to_index:
+            self.index(request)
+        self._to_index.clear()
         self._prefilling.clear()
 
     def free(self, request: Any) -> None:
-        if request.motes_tail_cache:
-            self._index(request, request.num_computed_tokens - request.num_in_flight_tokens)
+        if _wants_tails(request):
+            self.index(request)
         self._vllm["free"](request)
 
     def _parent(self, request: Any, start: int) -> Any:
@@ -100,8 +110,9 @@ class TailCache:
             return request.block_hashes[start // self._size - 1]
         return generate_block_hash_extra_keys(request, 0, 1, 0)[0]  # The adapter and the salt.
 
-    def _index(self, request: Any, computed: int) -> None:
-        computed = min(computed, request.num_tokens)
+    def index(self, request: Any) -> None:
+        """Offers to later steps all that has been scheduled for the request."""
+        computed = min(request.num_computed_tokens, request.num_tokens)
         blocks = self._manager.get_blocks(request.request_id).blocks[0]
         for start in reversed(range(0, min(computed, len(blocks) * self._size), self._size)):
             block = blocks[start // self._size]
@@ -132,13 +143,14 @@ class TailCache:
                 for entry in siblings[max(0, place - 1) : place + 1]
             )
             block = self._pool.blocks[entry.block_id]
-            # A block that is written again in this very step cannot be copied before it.
-            if block.block_hash == entry.block_hash and not self._pool.is_block_unmaterialized(
-                block
-            ):
+            if block.block_hash == entry.block_hash or self._pool.is_block_unmaterialized(block):
                 return block, length
             self._forget(entry)
         return None, 0
+
+
+def _wants_tails(request: Any) -> bool:
+    return bool(request.motes_options and request.motes_options.tail_cache)
 
 
 def _shared_length(one: Tokens, other: Tokens) -> int:

@@ -3,9 +3,12 @@
 vLLM returns raw logprobs, which are not those of a tempered or truncated sample. Here a sampled
 token gets two: under the distribution it was drawn from, and at a reference temperature. Prompt
 logprobs are taken at that temperature too. vLLM's own routes keep their raw ones.
+
+The worker also draws for riders (see `sharing`), and appends a row of logprobs for each.
 """
 
-from collections.abc import Callable
+import importlib
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,20 +16,28 @@ import torch
 
 from motes_server.vllm.options import options_of
 
+_RIDERS_AT_ONCE = 256  # Each takes a copy of its leader's logits.
 
-def _logprobs(logits: Any, tokens: Any) -> Any:
-    return torch.log_softmax(logits, dim=-1, dtype=torch.float32).gather(-1, tokens)
+
+def _on(like: Any, array: Any) -> Any:
+    return torch.from_numpy(array).to(like.device, non_blocking=True)
 
 
 class _Sampler:
     """Goes in front of the sampler's class, on GPU and CPU alike."""
 
-    reference_temperatures: Any
-    """By request slot, and 0 for a request that wants vLLM's own logprobs."""
+    temperatures: Any
+    """By request slot: the request's own, and its reference, which is 0 if it is not ours."""
+    riders: Sequence[tuple[str, str, int]] = ()
+    gumbel_sample: Callable[..., Any]
+    use_fp64_gumbel: bool
 
     def add_request(self, slot: int, params: Any) -> None:
         options = options_of(params) if params.logprobs == 1 else None
-        self.reference_temperatures[slot] = options.reference_temperature if options else 0
+        self.temperatures[slot] = (
+            params.temperature,
+            options.reference_temperature if options else 0,
+        )
         super().add_request(slot, params)  # type: ignore[misc]
 
     def sample(self, *args: Any, **kwargs: Any) -> Any:
@@ -37,17 +48,52 @@ class _Sampler:
     def __call__(self, logits: Any, batch: Any) -> Any:
         output = super().__call__(logits, batch)  # type: ignore[misc]
         processed, self._processed_logits = self._processed_logits, None
-        temperatures = self.reference_temperatures[batch.idx_mapping_np]
-        if temperatures.any():
-            scale = torch.from_numpy(temperatures).to(logits.device, non_blocking=True)[:, None]
-            ours, tokens = scale > 0, output.sampled_token_ids.long()
-            columns = output.logprobs_tensors.logprobs
-            reference = columns[:, :1]  # vLLM's own is the one at temperature 1.
-            if not np.isin(temperatures, (0, 1)).all():
-                reference = _logprobs(logits.float() / torch.where(ours, scale, 1), tokens)
-            pair = torch.cat([_logprobs(processed, tokens), reference], dim=1)
-            columns[:, :2] = torch.where(ours, pair, columns[:, :2])
+        riders, self.riders = self.riders, ()
+        own, reference = self.temperatures[batch.idx_mapping_np].T.copy()
+        if not reference.any():
+            return output
+
+        rows, tokens = np.arange(len(own)), output.sampled_token_ids[:, 0].long()
+        table = output.logprobs_tensors
+        if riders:
+            leaders, drawn = self._draw_for(riders, processed, batch, own)
+            rows, tokens = np.append(rows, leaders), torch.cat([tokens, drawn.long()])
+            table = type(table)(*(column[_on(logits, rows)] for column in table[:3]))
+            table.logprob_token_ids[:, 0] = tokens
+        scale, index = _on(logits, reference)[:, None], _on(logits, rows)
+        tempered = logits / torch.where(scale > 0, scale, 1)
+        pair = [
+            each.log_softmax(-1, dtype=torch.float32)[index, tokens]
+            for each in (processed, tempered)
+        ]
+        columns = table.logprobs[:, :2]
+        columns[:] = torch.where(scale[index] > 0, torch.stack(pair, dim=1), columns)
+        output.logprobs_tensors = table
         return output
+
+    def _draw_for(
+        self, riders: Sequence[tuple[str, str, int]], processed: Any, batch: Any, temperatures: Any
+    ) -> tuple[Any, Any]:
+        """Each rider's leader, as a row, and its token. The noise depends on seed and position."""
+        row_of = {name: row for row, name in enumerate(batch.req_ids)}
+        leaders = np.array([row_of[leader] for leader, _, _ in riders])
+        seeds = _on(processed, np.array([seed for _, _, seed in riders], dtype=np.int64))
+        temperatures, rows = _on(processed, temperatures[leaders]), _on(processed, leaders)
+        positions = batch.positions[batch.logits_indices]
+        tokens = [
+            self.gumbel_sample(
+                processed[rows[some]],
+                some,
+                temperatures,
+                seeds,
+                positions[rows[some]],
+                apply_temperature=False,
+                is_drafting=False,
+                use_fp64=self.use_fp64_gumbel,
+            )
+            for some in torch.arange(len(riders), device=processed.device).split(_RIDERS_AT_ONCE)
+        ]
+        return leaders, torch.cat(tokens)
 
 
 class _PromptLogprobs:
@@ -69,12 +115,10 @@ class _PromptLogprobs:
         def tempered_logits(rows: Any) -> Any:
             # vLLM passes all the batch's rows, in order, a chunk at a time.
             nonlocal rows_done
-            by_row = np.repeat(
-                temperatures, np.diff(batch.query_start_loc_np[: batch.num_reqs + 1])
-            )
-            scale = torch.from_numpy(by_row[rows_done : rows_done + len(rows)]).to(rows.device)
+            lengths = np.diff(batch.query_start_loc_np[: batch.num_reqs + 1])
+            scale = np.repeat(temperatures, lengths)[rows_done : rows_done + len(rows), None]
             rows_done += len(rows)
-            return compute_logits(rows).float() / scale[:, None]
+            return compute_logits(rows) / _on(rows, scale)
 
         chosen = compute_logits if (temperatures == 1).all() else tempered_logits
         return super().compute_prompt_logprobs(chosen, hidden_states, batch, *rest)  # type: ignore[misc]
@@ -91,10 +135,20 @@ class LogprobsExtension:
 
     def install_motes_logprobs(self) -> None:
         runner = self.model_runner
+        sampler, execute_model = runner.sampler, runner.execute_model
         # Only the last pipeline stage samples, and each API process asks for this once.
-        if runner.sampler is None or isinstance(runner.sampler, _Sampler):
+        if sampler is None or isinstance(sampler, _Sampler):
             return
-        _put_in_front(_Sampler, runner.sampler)
-        runner.sampler.reference_temperatures = np.zeros(runner.max_num_reqs, np.float32)
-        _put_in_front(_PromptLogprobs, runner.prompt_logprobs_worker)
+        # The very function that the sampler draws with, which differs by device.
+        home = next(kind for kind in reversed(type(sampler).__mro__) if "sample" in vars(kind))
+        sampler.gumbel_sample = importlib.import_module(home.__module__).gumbel_sample
+        sampler.temperatures = np.zeros((runner.max_num_reqs, 2), np.float32)
+        _put_in_front(_Sampler, sampler)
         runner.prompt_logprobs_worker.temperatures = np.ones(runner.max_num_reqs, np.float32)
+        _put_in_front(_PromptLogprobs, runner.prompt_logprobs_worker)
+
+        def execute_with_riders(step: Any, *args: Any, **kwargs: Any) -> Any:
+            sampler.riders = getattr(step, "motes_riders", ())
+            return execute_model(step, *args, **kwargs)
+
+        runner.execute_model = execute_with_riders
