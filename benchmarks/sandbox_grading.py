@@ -101,9 +101,8 @@ def main(problems, answers, sample, workers):
         f"speed-up {totals[1] / totals[0]:.1f} in all, {medians[1] / medians[0]:.1f} in the median"
     )
     rows = list(zip(answers, ours, theirs, strict=True))
-    print(
-        f"median of each program's own speed-up {statistics.median(b[1] / a[1] for _, a, b in rows):.1f}"
-    )
+    each = statistics.median(slow[1] / fast[1] for _, fast, slow in rows)
+    print(f"median of each program's own speed-up {each:.1f}")
     print("verdicts that differ:", [answer.problem.id for answer, a, b in rows if a[0] != b[0]])
 
 

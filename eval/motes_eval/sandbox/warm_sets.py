@@ -52,8 +52,9 @@ WARM_SETS: dict[str, WarmSet] = {
 # Installed with a warm set because its imports look for them. Each would be found missing and
 # installed anyway, at the cost of another start.
 LOOKED_FOR = {
+    "scipy": ("packaging",),
     "seaborn": ("scipy", "statsmodels"),
-    "tensorflow": ("scipy", "matplotlib", "sklearn", "tqdm"),
+    "tensorflow": ("scipy", "matplotlib", "sklearn"),
     "torch": ("tqdm", "opt_einsum", "optree"),
 }
 

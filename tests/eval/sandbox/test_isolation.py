@@ -171,6 +171,21 @@ async def test_the_memory_of_all_its_processes_counts(sandbox):
     assert (verdict.status, verdict.exception) == ("error", "MemoryError")
 
 
+async def test_the_time_of_children_that_nobody_waits_for_counts(sandbox):
+    source = """
+import os, signal, time
+signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+for _ in range(10):
+    done, working = os.pipe()
+    if os.fork() == 0:
+        while time.process_time() < 0.35: pass
+        os._exit(0)
+    os.close(working)
+    os.read(done, 1)
+"""
+    assert (await sandbox.run(Program(source=source, seconds=0.5))).status == "timeout"
+
+
 async def test_folders_cannot_nest_too_deep_to_remove(sandbox):
     source = "import os\nwhile True:\n    os.mkdir('a', 0o700)\n    os.chdir('a')"
     assert (await sandbox.run(Program(source=source))).exception == "OSError"

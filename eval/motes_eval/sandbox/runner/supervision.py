@@ -28,7 +28,7 @@ class Supervision:
         self._group, self._scratch, self._line, self._pipe = group, scratch, line, pipe
         self._caller: socket.socket | None = None
         self._listener: int | None = None
-        self._seconds = self._slept = 0.0
+        self._seconds, self._clock = 0.0, usage.Clock()
         self._output, self._room, self._folders = -1, 0, 0
         self._has_forked = self._has_killed = False
         self._held = ExitStack()
@@ -54,10 +54,8 @@ class Supervision:
         os.close(exchange)
 
     def tick(self) -> None:
-        """Time spent waiting for a core or a disk is not charged, so load changes no verdict."""
         processes = self._processes()
-        self._slept += TICK_SECONDS * usage.is_asleep(processes)
-        if usage.cpu_seconds(processes) + self._slept > self._seconds:
+        if self._clock.read(processes, TICK_SECONDS) > self._seconds:
             self.finish("time")
         elif self._has_forked and usage.memory_bytes(processes) > limits.MEMORY_BYTES:
             self.finish("memory")

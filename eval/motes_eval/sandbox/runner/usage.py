@@ -7,6 +7,7 @@ from pathlib import Path
 from . import limits
 
 TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
+DISK_WAIT_SHARE = 0.1
 GONE = (FileNotFoundError, ProcessLookupError)
 
 
@@ -30,15 +31,27 @@ def threads(processes: list[int]) -> list[str]:
     return found
 
 
-def cpu_seconds(processes: list[int]) -> float:
-    """User and system time, with that of the children they have waited for."""
-    ticks = sum(int(field) for process in processes for field in _status(process)[11:15])
-    return ticks / TICKS_PER_SECOND
+class Clock:
+    """The time charged to a program: what it computes and what it sleeps, but not its waiting
+    for a core. Load on the machine therefore changes no verdict."""
 
+    def __init__(self) -> None:
+        self._slept = 0.0
+        self._own_ticks: dict[int, int] = {}
 
-def is_asleep(processes: list[int]) -> bool:
-    """No thread is running, waiting for a core or waiting for the disk."""
-    return not any(_status(thread)[:1] in ([b"R"], [b"D"]) for thread in threads(processes))
+    def read(self, processes: list[int], elapsed: float) -> float:
+        states = {b"".join(_status(thread)[:1]) for thread in threads(processes)}
+        if b"R" not in states:
+            # Waiting for a busy disk is mostly not the program's doing, but it must end too.
+            self._slept += elapsed * (DISK_WAIT_SHARE if b"D" in states else 1)
+        with_children = 0
+        for process in processes:
+            if times := list(map(int, _status(process)[11:15])):
+                self._own_ticks[process] = sum(times[:2])
+                with_children += sum(times)
+        # The one misses children that nobody waited for, the other those too brief to be seen.
+        ticks = max(with_children, sum(self._own_ticks.values()))
+        return self._slept + ticks / TICKS_PER_SECOND
 
 
 def memory_bytes(processes: list[int]) -> int:
