@@ -18,7 +18,7 @@ def progress_bar(label: str, total: int, unit: str, done: int = 0) -> "tqdm[NoRe
         bar_format="{desc}: {percentage:3.0f}%|{bar}| {n:,}/{total:,}{unit}, "
         "{elapsed} spent, {remaining} left{postfix}",
         smoothing=0,  # Work finishes in bursts, so the mean rate predicts best.
-        miniters=1,
+        miniters=0,
         mininterval=0.2 if sys.stderr.isatty() else _SECONDS_BETWEEN_LOG_LINES,
         maxinterval=_SECONDS_BETWEEN_LOG_LINES,
         disable=done >= total,

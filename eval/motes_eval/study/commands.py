@@ -31,7 +31,7 @@ def _sweep_options(command: Any) -> Any:
             _option("--model", "MODEL", "The model to start. [SmolLM2-135M-Instruct]"),
             _option("--data", "FILE", "The problems. [DS-1000, from the hub]", type=_FILE),
             _option("--config", "FILE", "A TOML file with any of these options.", type=_FILE),
-            _option("--limit", "N", "A seeded subset of the prompts, balanced by library."),
+            _option("--limit", "N", "A seeded subset of the prompts, balanced by library. [all]"),
             _option("--longest-prompt", "N", "Leave out prompts of more than N characters."),
             _option("--split", "FILE", 'Your own split: {"held_out": [ids]}.', type=_FILE),
             _option("--split-seed", "N", "The seed of the split. [0]"),
@@ -47,7 +47,7 @@ def _sweep_options(command: Any) -> Any:
             _option("--target-temperature", "T", "The target's temperature. [--temperature]"),
             _option("--target-power", "P", "Raise the target's probability to this power. [1]"),
             _option("--sandbox", "URL", "A sandbox service. [run programs here]", multiple=True),
-            _option("--concurrency", "N", "Prompts in flight. [enough for 1,024 programs]"),
+            _option("--concurrency", "N", "Prompts in flight. [by the server's speed]"),
             _flag("--dry-run", "Say how large the sweep is, and stop."),
         ]
     ):
@@ -97,7 +97,7 @@ def collect(**given: Any) -> None:
 
 def _sweep(kind: "Kind", given: dict[str, Any]) -> Path | None:
     """The run folder, unless this was a dry run."""
-    from motes_eval.study.options import resolve_options
+    from motes_eval.study.options import kept_from_folder, resolve_options
     from motes_eval.study.sweep import run_sweep
 
     config, dry_run = given.pop("config"), bool(given.pop("dry_run"))
@@ -105,6 +105,8 @@ def _sweep(kind: "Kind", given: dict[str, Any]) -> Path | None:
     options = resolve_options(kind, given, config)
     if kind == "collect" and (options.checkpoints or options.iid or options.prompts != "train"):
         raise InputError(f"{config}: checkpoints, iid and prompts are options of `motes eval` only")
+    if kept := kept_from_folder(kind, options, given):
+        click.echo(f"As before in {options.out}: {kept}", err=True)
     try:
         asyncio.run(run_sweep(kind, options, dry_run=dry_run))
     except KeyboardInterrupt:

@@ -44,7 +44,7 @@ class Size(Strict):
     """How much is drawn. It can change from one start to the next."""
 
     prompts: Side = "held-out"
-    limit: Count | None = None
+    limit: Annotated[Count | None, BeforeValidator(lambda n: None if n == "all" else n)] = None
     longest_prompt: Count | None = None
     particles: Annotated[
         list[Count],
@@ -88,6 +88,16 @@ def resolve_options(kind: Kind, given: Mapping[str, Any], config: Path | None = 
             f"--{name.replace('_', '-')}" if name in given else f"{config or 'run.json'}: {name}"
         )
         raise InputError(f"{where}: {fault.reason}") from None
+
+
+def kept_from_folder(kind: Kind, options: Options, given: Mapping[str, Any]) -> str:
+    """The flags that differ from their defaults only because the folder has them."""
+    defaults = Options.model_validate(_DEFAULTS[kind])
+    return " ".join(
+        f"--{name.replace('_', '-')}={','.join(map(str, listed(value)))}"
+        for name, value in _stored(options.out, kind).items()
+        if name not in given and getattr(options, name) == value != getattr(defaults, name)
+    )
 
 
 def _stored(folder: Path, kind: Kind) -> dict[str, Any]:

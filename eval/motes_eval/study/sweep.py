@@ -1,8 +1,8 @@
 """Runs a sweep: draws what the folder lacks, many prompts at once, and stores each run."""
 
 import asyncio
-import math
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import click
@@ -20,11 +20,10 @@ from motes_eval.study import planning, stored
 from motes_eval.study.checkpoints import caveat
 from motes_eval.study.drawing import Drawer
 from motes_eval.study.options import Kind, Options
+from motes_eval.study.pacing import run_paced
 from motes_eval.study.schedule import missing_jobs, programs_in, programs_per_prompt
 from motes_eval.study.stored import Checkpoint, Job, Plan
-from motes_eval.workers import work_through
 
-_PROGRAMS_IN_FLIGHT = 1024
 _FURTHER_TRIES = 3
 _UNKNOWN_MODEL = ("model", "target.model")  # A server that restarted has forgotten its uploads.
 _TOO_LONG = ("prompt", "messages", "max_tokens")  # Where the server says that a prompt won't fit.
@@ -86,11 +85,8 @@ class _Sweep:
     async def run(self, groups: list[list[Job]], options: Options) -> None:
         self.may_restart = options.url is not None
         total = _total_programs(self.plan)
-        workers = options.concurrency or math.ceil(
-            _PROGRAMS_IN_FLIGHT * len(groups) / programs_in(groups)
-        )
         with progress_bar("Drawing", total, "programs", total - programs_in(groups)) as self.bar:
-            await work_through(groups, self._do_group, workers)
+            await run_paced(groups, self._do_group, lambda: self.bar.update(0), options.concurrency)
         if len(self.faults) == len(self.problems):
             raise InputError(f"no problem could be run: {next(iter(self.faults.values()))}")
 
@@ -163,6 +159,9 @@ async def _make_available(client: AsyncClient, checkpoint: Checkpoint, model: st
         return
     if checkpoint.folder is None:
         raise InputError(f"{checkpoint.name} is neither a folder here nor an adapter on the server")
+    with suppress(FieldError):  # The server may have the same weights under its --adapters.
+        await client.sample(prompt_token_ids=[0], model=checkpoint.adapter, max_tokens=1)
+        return
     if await client.upload_adapter(Path(checkpoint.folder)) != checkpoint.adapter:
         raise InputError(f"{checkpoint.folder} has changed since {checkpoint.name} was first swept")
 

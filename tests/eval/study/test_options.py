@@ -1,7 +1,7 @@
 import pytest
 
 from motes.errors import InputError
-from motes_eval.study.options import resolve_options
+from motes_eval.study.options import kept_from_folder, resolve_options
 from tests.eval.study.synthetic import SETTINGS, make_plan, make_prompt, write_folder
 
 
@@ -19,6 +19,13 @@ def test_the_command_line_beats_the_file_which_beats_the_folder(tmp_path):
     options = resolve_options("ds1000", {"out": tmp_path, "particles": "10, 1,1,"}, config)
     assert (options.particles, options.runs, options.split_seed) == ([1, 10], 2, 5)
     assert (options.iid, options.max_tokens) == (7, 64)
+    assert kept_from_folder("ds1000", options, {}) == "--max-tokens=64 --iid=7"
+
+
+def test_a_folders_limit_can_be_lifted(tmp_path):
+    write_folder(tmp_path, make_plan(1, 0, limit=1), [make_prompt(0)], [])
+    assert resolve_options("ds1000", {"out": tmp_path}).limit == 1
+    assert resolve_options("ds1000", {"out": tmp_path, "limit": "all"}).limit is None
 
 
 @pytest.mark.parametrize(
