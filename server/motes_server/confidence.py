@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from motes.concurrency import gather
+from motes.errors import FieldError
 from motes.selection.answers import THINKING_OPENS, AnswerFinder, Found
 from motes.weights import normalise
 from motes.wire.base import Generation, Message
@@ -16,6 +17,13 @@ from motes_server.token_layout import TokenLayout
 
 _VERDICTS = ("Yes", "yes", "No", "no")
 _PLACEHOLDER = "\ue000sample\ue000"
+_CHOICES_FOR_EACH_SAMPLE = 32  # At the most samples. Each choice may be a request to the engine.
+
+
+def check_reads(model: ServedModel, samples: int, spec: ConfidenceSpec | None) -> None:
+    most = _CHOICES_FOR_EACH_SAMPLE * model.settings.max_particles
+    if spec and samples * len(spec.choices or ()) > most:
+        raise FieldError("confidence.choices", f"choices × samples must be at most {most}")
 
 
 @dataclass(frozen=True, slots=True)

@@ -11,7 +11,7 @@ from motes.wire.base import Usage
 from motes.wire.confidence import ConfidenceSpec, Reading
 from motes.wire.sample import Sample, SampleReply, SampleRequest
 from motes.wire.smc import SmcReply, SmcRequest
-from motes_server.confidence import ConfidenceReader, Written
+from motes_server.confidence import ConfidenceReader, Written, check_reads
 from motes_server.engine import Branch
 from motes_server.scoring import score
 from motes_server.served_model import Job, ServedModel
@@ -79,6 +79,7 @@ class _Drawing:
 
 async def sample(model: ServedModel, request: SampleRequest) -> SampleReply:
     model.check_count("n", request.n)
+    check_reads(model, request.n, request.confidence)
     drawing, select = _Drawing(model, request, await model.job(request)), request.select
     if select is None:
         await drawing.draw_until(request.n)
@@ -97,6 +98,7 @@ async def sample(model: ServedModel, request: SampleRequest) -> SampleReply:
 
 
 def check_smc(model: ServedModel, request: SmcRequest) -> None:
+    check_reads(model, request.particles, request.confidence)
     check_request(request, model.sandbox)
 
 

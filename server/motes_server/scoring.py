@@ -11,7 +11,7 @@ from motes.weights import normalise
 from motes.wire.base import Usage
 from motes.wire.confidence import ConfidenceSpec
 from motes.wire.score import ScoreReply, ScoreRequest
-from motes_server.confidence import ConfidenceReader, Written
+from motes_server.confidence import ConfidenceReader, Written, check_reads
 from motes_server.served_model import ServedModel
 
 
@@ -34,6 +34,7 @@ async def _read_samples(
     model: ServedModel, request: ScoreRequest, given: Sequence[str | list[int]]
 ) -> ScoreReply:
     model.check_count("samples", len(given))
+    check_reads(model, len(given), request.confidence)
     prompt, spec = await model.prompt(request), request.confidence or ConfidenceSpec()
     reader = ConfidenceReader(model, request, prompt, await model.adapter(request.model), spec)
     # A sample may fill the context. The reader then leaves out what it has no room to read.

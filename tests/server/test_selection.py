@@ -130,6 +130,11 @@ async def test_agreement_runs_each_program_and_takes_the_commonest_output():
         ({"select": {"stopping": {"sure": 0.2, "hopeless": 0.5}}}, "select.stopping.hopeless"),
         ({"select": {"valid": {"kind": "python-runs"}}}, "select.valid"),
         ({"select": {"valid": {"kind": "regex", "pattern": "("}}}, "select.valid.pattern"),
+        (
+            {"confidence": "share", "select": {"stopping": {"sure": 1}}},
+            "select.stopping.round_size",
+        ),
+        ({"n": 1024, "confidence": {"choices": list(range(33))}}, "confidence.choices"),
         ({"confidence": "certainty"}, "confidence.signal[0]"),
         ({"confidence": {"choices": ["a", " a"]}}, "confidence.choices"),
         ({"confidence": {"choices": ["a"]}}, "confidence.choices"),

@@ -17,6 +17,7 @@ _BOX = re.compile(r"\\boxed\s?\{")
 _BRACE = re.compile(r"\\.|[{}]")
 _FENCE = re.compile(r"^[ \t]*(`{3,})([^`\n]*)(?:\n|\Z)", re.MULTILINE)
 _DEFINITION = re.compile(r"^[ \t]*(?:def|class) ", re.MULTILINE)
+_DEEPEST_WRAPPING = 8
 _WRAPPERS = [
     *((mark, mark) for mark in ("*", "`", "$", '"')),
     ("\\(", "\\)"),
@@ -26,7 +27,7 @@ _WRAPPERS = [
 # "B) Paris" and "7. That is because" name a choice. "7.5", "7, 8" and "7 + 3" do not.
 _BEFORE_CHOICE = re.compile(r"[*`$\"'(\[<]*")
 _AFTER_CHOICE = re.compile(r"[*`$\"'\]>]*(?:$|[.):!][*.]*(?:\s|$)|\s+\(|,? because\b)")
-_SPELLINGS: list[Callable[[str], str]] = [str, str.capitalize, str.lower, str.upper, str.title]
+_CASES: list[Callable[[str], str]] = [str, str.capitalize, str.lower, str.upper, str.title]
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,7 +46,7 @@ def _stripped(text: str, start: int, end: int) -> Span:
 
 def _unwrapped(text: str, start: int, end: int) -> Span:
     """Without the emphasis, quotes and full stop that may stand around an answer."""
-    while True:
+    for _ in range(_DEEPEST_WRAPPING):
         start, end = _stripped(text, start, end)
         part = text[start:end]
         if part.endswith(".") and not part.endswith(".."):
@@ -57,7 +58,8 @@ def _unwrapped(text: str, start: int, end: int) -> Span:
                 start, end = start + len(opens), end - len(closes)
                 break
         else:
-            return start, end
+            break
+    return _stripped(text, start, end)
 
 
 def _after_marker(text: str) -> Span | None:
@@ -131,20 +133,18 @@ _RULES: dict[str, Callable[[str], Span | None]] = {
 }
 
 
-def _as_choice(text: str, span: Span, choices: Sequence[str]) -> Found | None:
+def _as_choice(text: str, span: Span, spellings: Sequence[tuple[str, ...]]) -> Found | None:
+    """The longest choice that the span names. The first spelling is the choices as given."""
     start, end = _stripped(text, *span)
     opening = _BEFORE_CHOICE.match(text, start, end)
     for at in dict.fromkeys([start, opening.end() if opening else start]):
-        named = []
-        for spell in _SPELLINGS:
-            spelled = tuple(map(spell, choices))
-            if len(set(spelled)) == len(choices):
-                named += [
-                    Found(choice, (at, at + len(form)), spelled)
-                    for choice, form in zip(choices, spelled, strict=True)
-                    if text.startswith(form, at)
-                    and _AFTER_CHOICE.match(text, at + len(form), max(end, at + len(form)))
-                ]
+        named = [
+            Found(choice, (at, at + len(form)), spelled)
+            for spelled in spellings
+            for choice, form in zip(spellings[0], spelled, strict=True)
+            if text.startswith(form, at)
+            and _AFTER_CHOICE.match(text, at + len(form), max(end, at + len(form)))
+        ]
         if named:
             return max(named, key=lambda found: found.span[1])
     return None
@@ -153,6 +153,8 @@ def _as_choice(text: str, span: Span, choices: Sequence[str]) -> Found | None:
 class AnswerFinder:
     def __init__(self, spec: ConfidenceSpec) -> None:
         self._spec = spec
+        cased = dict.fromkeys(tuple(map(case, spec.choices or ())) for case in _CASES)
+        self._spellings = [each for each in cased if len(set(each)) == len(each)]
         if isinstance(spec.answer, str):
             self._rule = _RULES[spec.answer]
             return
@@ -176,5 +178,5 @@ class AnswerFinder:
             return None
         span = (offset + span[0], offset + span[1])
         if self._spec.choices:
-            return _as_choice(text, span, self._spec.choices)
+            return _as_choice(text, span, self._spellings)
         return Found(text[span[0] : span[1]], span)

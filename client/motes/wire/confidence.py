@@ -44,9 +44,9 @@ class ConfidenceSpec(Strict):
     answer: AnswerRule = "answer"
     """`answer` is what follows the last `Answer:`, `boxed` is inside the last `\\boxed{}`,
     `code` is a fenced block, and `whole` is the whole text."""
-    choices: (
-        Annotated[list[Choice], Field(min_length=2, max_length=1024, fail_fast=True)] | None
-    ) = None
+    choices: Annotated[list[Choice], Field(min_length=2, max_length=256, fail_fast=True)] | None = (
+        None
+    )
     """The allowed answers. Any other counts as no answer."""
     question: str = Field(
         default="Is the answer above correct? Reply with Yes or No.", min_length=1, max_length=4096
@@ -103,8 +103,8 @@ class Reading(Reply):
 
     # With a return type, the OpenAPI schema would be that type's and no longer the model's.
     @model_serializer(mode="wrap")
-    def _after_the_text(self, serialise: SerializerFunctionWrapHandler):  # type: ignore[no-untyped-def]
-        fields = serialise(self)
+    def _after_the_text(self, dump: SerializerFunctionWrapHandler):  # type: ignore[no-untyped-def]
+        fields = dump(self)
         read = {name: fields.pop(name) for name in _READ if name in fields}
         if self.answer_status is not None:
             fields |= {k: v for k, v in read.items() if v is not None or k in _ALWAYS_SHOWN}

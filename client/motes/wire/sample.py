@@ -1,9 +1,10 @@
 """`POST /sample`: independent samples, and on request the best answer among them."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, model_validator
 
+from motes.errors import FieldError
 from motes.wire.base import FinishReason, Generation, Reply, Usage
 from motes.wire.confidence import Confidence, Reading
 from motes.wire.select import SelectedIfAsked, Selector, SelectSpec, Stopping, spelled_out
@@ -28,6 +29,14 @@ class SampleRequest(Generation):
         SampleSelectSpec | None, BeforeValidator(spelled_out, json_schema_input_type=_Short)
     ] = None
     """A selector's name, or all of how to select."""
+
+    @model_validator(mode="after")
+    def _one_sample_is_no_consensus(self) -> Self:
+        rule = self.select and self.select.stopping
+        by_share = self.confidence and self.confidence.signals[0] == "share"
+        if rule and by_share and rule.sure is not None and rule.round_size == 1:
+            raise FieldError("select.stopping.round_size", "must be above 1 for the signal `share`")
+        return self
 
 
 class Sample(Reading):

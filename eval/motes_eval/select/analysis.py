@@ -177,8 +177,8 @@ class Analysis:
 
 
 def _greedy(problems: Sequence[Problem]) -> Floats | None:
-    known = [float(bool(each.greedy.correct)) for each in problems if each.greedy]
-    return np.array(known) if len(known) == len(problems) else None
+    known = [each.greedy.correct for each in problems if each.greedy]
+    return np.array(known, float) if None not in known and len(known) == len(problems) else None
 
 
 def _saving(outcomes: Outcomes, row: int, baseline: Floats) -> Saving:

@@ -122,8 +122,11 @@ def calibrate(path: Path, error_rate: float, probability: float, out: Path, **op
         f"wrong under: {fitted.policy}.\n"
         f"Here it answers {fitted.answered} of {fitted.problems}, {fitted.errors} wrongly.\n"
         f"Fitted on 80% and tried on the rest, it answers {unseen.answered:.1%} on average"
-        f"{'' if wrong is None else f', {wrong:.1%} of them wrongly'}.\nWrote {out}"
+        f"{'' if wrong is None else f', {wrong:.1%} of them wrongly'}."
     )
+    if fitted.asking is None:
+        click.echo("The pool does not name its model, signal or sampling: keep to those it had.")
+    click.echo(f"Wrote {out}")
 
 
 @click.command()
@@ -165,6 +168,10 @@ def evaluate_select(
         **{name: options[name] for name in ("limit", "seed", "concurrency", "sandbox_urls")},
     )
     check_answers(loaded.questions, study.asking)
+    if study.asking.confidence.signals[0] == "share":
+        raise InputError(
+            "the signal share depends on all k samples, so no subset could be replayed"
+        )
     if not loaded.runs_code and (study.policy.prefer_valid or study.policy.selector == "agreement"):
         raise InputError("--prefer-valid and agreement are for mbpp and humaneval")
 

@@ -16,6 +16,7 @@ from motes.selection.recipe import Asking
 from motes.wire.base import field_error
 from motes.wire.confidence import ConfidenceSpec
 from motes_eval.ds1000.json_lines import read_rows
+from motes_eval.hub import download
 from motes_eval.select.tasks.task import Judgement
 
 R = TypeVar("R", bound=BaseModel)
@@ -71,7 +72,7 @@ class CodeTask:
 
 def read_problems(path: Path | None, kind: type[R], data_set: str, hub_file: str) -> list[R]:
     """From JSON, JSON Lines or Parquet, and with no path from the Hugging Face hub."""
-    path = path or _download(data_set, hub_file)
+    path = path or download(data_set, hub_file)
     rows = TypeAdapter(list[kind])  # type: ignore[valid-type]
     try:
         if path.suffix.lower() == ".json":
@@ -84,15 +85,3 @@ def read_problems(path: Path | None, kind: type[R], data_set: str, hub_file: str
         cause = field_error(error) if isinstance(error, ValidationError) else error
         raise InputError(f"{path} is not in the format of {data_set}: {cause}") from None
     return [row for _, row in read_rows(path, kind)]
-
-
-def _download(data_set: str, file: str) -> Path:
-    from huggingface_hub import hf_hub_download
-
-    try:
-        return Path(hf_hub_download(data_set, file, repo_type="dataset"))
-    except Exception as error:  # The hub's errors share no base class.
-        raise InputError(
-            f"could not fetch {data_set} from the Hugging Face hub ({type(error).__name__}): "
-            "pass the problems with --data FILE"
-        ) from None
