@@ -60,12 +60,17 @@ def read_text(path: Path) -> str:
         raise InputError(f"{path}, line {line}: not UTF-8. Save the file as UTF-8") from None
 
 
+def _nan_as_null(constant: str) -> float | None:
+    """Python and pandas write a missing value as NaN."""
+    return None if constant == "NaN" else float(constant)
+
+
 def json_rows(path: Path) -> Iterator[Row]:
     for number, line in enumerate(read_text(path).split("\n"), 1):
         if not line.strip():
             continue
         try:
-            fields = json.loads(line)
+            fields = json.loads(line, parse_constant=_nan_as_null)
         except (ValueError, RecursionError):
             fields = None
         if not isinstance(fields, dict):

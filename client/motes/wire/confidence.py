@@ -103,7 +103,7 @@ class Reading(Reply):
 
     # With a return type, the OpenAPI schema would be that type's and no longer the model's.
     @model_serializer(mode="wrap")
-    def _after_the_text(self, dump: SerializerFunctionWrapHandler):  # type: ignore[no-untyped-def]
+    def _text_first(self, dump: SerializerFunctionWrapHandler):  # type: ignore[no-untyped-def]
         fields = dump(self)
         read = {name: fields.pop(name) for name in _READ if name in fields}
         if self.answer_status is not None:

@@ -29,6 +29,7 @@ def read(tmp_path, name, text):
         ("q.csv", "My questions, May\n\n" + CSV.replace("question,answer", "Question, ANSWER")),
         ("q.csv", CSV.replace("even\n", "even\n,,\n\n") + ",,\n"),
         ("q.jsonl", JSON_LINES),
+        ("q.jsonl", JSON_LINES.replace("null", "NaN")),
         ("q.jsonl", "\ufeff" + JSON_LINES.replace("\n", "\r\n\r\n")),
     ],
 )
