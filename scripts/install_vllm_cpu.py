@@ -60,7 +60,9 @@ def build() -> Path:
         with tempfile.TemporaryDirectory() as folder:
             source = fetch_source(Path(folder))
             shutil.copy(source / "requirements" / "common.txt", built)
-            subprocess.run(["bash", BUILD_SCRIPT, sys.executable, source, built / "partial"], check=True)
+            subprocess.run(
+                ["bash", BUILD_SCRIPT, sys.executable, source, built / "partial"], check=True
+            )
         (built / "partial").rename(built / "kernels.so")
     return built
 

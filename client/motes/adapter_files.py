@@ -10,6 +10,11 @@ from motes.errors import InputError
 
 CONFIG_FILE = "adapter_config.json"
 WEIGHTS_FILE = "adapter_model.safetensors"
+CONTENT_PREFIX = "upload-"
+
+
+class NotAnAdapterError(InputError):
+    pass
 
 
 def adapter_bytes(folder: Path) -> Iterator[bytes]:
@@ -19,14 +24,14 @@ def adapter_bytes(folder: Path) -> Iterator[bytes]:
         with (folder / WEIGHTS_FILE).open("rb") as weights:
             yield from iter(lambda: weights.read(2**20), b"")
     except (OSError, orjson.JSONDecodeError) as error:
-        raise InputError(
+        raise NotAnAdapterError(
             f"{folder} is not an adapter: it needs a valid {CONFIG_FILE} and {WEIGHTS_FILE}"
         ) from error
 
 
 def adapter_name(folder: Path | str) -> str:
-    """The name that a server gives this adapter when it is uploaded. It depends on content alone."""
+    """The name that a server gives this adapter when it is uploaded: a hash of its content."""
     digest = hashlib.sha256()
     for chunk in adapter_bytes(Path(folder)):
         digest.update(chunk)
-    return f"upload-{digest.hexdigest()[:24]}"
+    return f"{CONTENT_PREFIX}{digest.hexdigest()[:24]}"

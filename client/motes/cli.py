@@ -47,7 +47,7 @@ class _Commands(click.Group):
             if not extras or str(error.name).startswith("motes"):
                 raise
             raise click.ClickException(
-                f"`motes {name}` needs {error.name}: in motes' folder, run pip install '.[{extras}]'"
+                f"`motes {name}` needs {error.name}: in the clone, run pip install '.[{extras}]'"
             ) from error
         except click.exceptions.NoArgsIsHelpError:
             raise

@@ -19,13 +19,17 @@ class View(NamedTuple):
     finished: bool = False
 
 
+EMPTY_PREFIX = View()
+"""Its φ is 1, so no potential is asked."""
+
+
 @dataclass(frozen=True, slots=True)
 class Particle:
     token_ids: tuple[int, ...] = ()
     text: str = ""
     finish_reason: FinishReason | None = None
     log_weight: float = 0.0
-    judged: View = View()
+    judged: View = EMPTY_PREFIX
     log_potential: float = 0.0
     """log φ(judged), which `log_weight` already holds."""
 

@@ -18,7 +18,7 @@ def _inverse_cdf(weights: Floats, points: Floats) -> Ancestors:
     cumulative = np.cumsum(weights)
     ancestors = np.searchsorted(cumulative, points * cumulative[-1], side="right")
     # Rounding can push a point to the very end, past the last particle that has weight.
-    return np.minimum(ancestors, np.flatnonzero(weights)[-1])
+    return np.asarray(np.minimum(ancestors, np.flatnonzero(weights)[-1]))
 
 
 def multinomial(weights: Floats, rng: Generator) -> Ancestors:

@@ -12,7 +12,8 @@ def normalise(log_weights: ArrayLike) -> Floats:
     if logs.max() == -np.inf:
         return np.zeros_like(logs)
     weights: Floats = np.exp(logs - logs.max())
-    return weights / weights.sum()
+    weights /= weights.sum()
+    return weights
 
 
 def log_mean(log_weights: ArrayLike) -> float:

@@ -5,6 +5,7 @@ under its old name cannot meet the old one's KV cache, and one that is deleted c
 """
 
 import asyncio
+import contextlib
 import logging
 import tempfile
 from collections.abc import AsyncIterable, Iterable
@@ -13,8 +14,15 @@ from typing import IO
 
 import orjson
 
-from motes.adapter_files import CONFIG_FILE, WEIGHTS_FILE, adapter_bytes, adapter_name
-from motes.errors import FieldError, InputError
+from motes.adapter_files import (
+    CONFIG_FILE,
+    CONTENT_PREFIX,
+    WEIGHTS_FILE,
+    NotAnAdapterError,
+    adapter_bytes,
+    adapter_name,
+)
+from motes.errors import FieldError
 from motes_server.engine import Engine, UnfitAdapterError
 
 MAX_UPLOAD_BYTES = 4 * 2**30
@@ -35,7 +43,7 @@ class Adapters:
         self._engine, self._folder = engine, folder
         self._copies = tempfile.TemporaryDirectory(prefix="motes-adapters-")
         self._offered: dict[str, Path] = {}
-        self._copy_of: dict[tuple[object, ...], str] = {}
+        self._name_of: dict[tuple[object, ...], str] = {}
         self._loaded: set[str] = set()
         self._uploaded: set[str] = set()
         self._loading = asyncio.Lock()
@@ -47,24 +55,33 @@ class Adapters:
         return sorted({*self._offered, *self._uploaded})
 
     async def load(self, name: str, field: str) -> str:
-        if name in self._uploaded:
+        """`name` is a path under the operator's folder, or the content name of any adapter."""
+        if name in self._loaded:
             return name
-        missing = FieldError(field, "no such model or adapter: /health lists them", status=404)
-        if name not in self._offered and name not in self.names():
-            raise missing
-        folder = self._offered[name]
-        try:
-            files = [(folder / file).stat() for file in (CONFIG_FILE, WEIGHTS_FILE)]
-            version = (folder, *((file.st_ctime_ns, file.st_size) for file in files))
-            if version not in self._copy_of:
-                async with self._loading:
-                    if version not in self._copy_of:
-                        self._copy_of[version] = await self._adopt(adapter_bytes(folder), field)
-        except FieldError:
-            raise
-        except (FileNotFoundError, InputError) as error:
-            raise missing from error
-        return self._copy_of[version]
+        if name in self._offered or name in self.names():
+            folders = [self._offered[name]]
+        else:
+            folders = list(self._offered.values()) if name.startswith(CONTENT_PREFIX) else []
+        for folder in folders:
+            with contextlib.suppress(FileNotFoundError, NotAnAdapterError):
+                content = await self._content_name(folder)
+                if name == content or name in self._offered:
+                    return await self._load_once(content, folder, field)
+        raise FieldError(field, "no such model or adapter: /health lists them", status=404)
+
+    async def _load_once(self, content: str, folder: Path, field: str) -> str:
+        if content not in self._loaded:
+            async with self._loading:
+                if content not in self._loaded:
+                    return await self._adopt(adapter_bytes(folder), field)
+        return content
+
+    async def _content_name(self, folder: Path) -> str:
+        files = [(folder / file).stat() for file in (CONFIG_FILE, WEIGHTS_FILE)]
+        version = (folder, *((file.st_ctime_ns, file.st_size) for file in files))
+        if version not in self._name_of:
+            self._name_of[version] = await asyncio.to_thread(adapter_name, folder)
+        return self._name_of[version]
 
     async def upload(self, chunks: AsyncIterable[bytes]) -> str:
         with tempfile.TemporaryFile() as file:

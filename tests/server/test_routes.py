@@ -222,6 +222,9 @@ def test_an_adapter_that_is_added_or_trained_again_is_served_as_it_now_is(url, e
             reply = client.score(prompt="a", continuations=[[2]], model="run/1")
             assert reply.logprobs == [engine.next((1,), adapter_name(folder))[2]]
         assert client.health().adapters == ["run/1"]
+        by_content = adapter_name(write_toy_adapter(adapters / "run" / "2", b"third"))
+        reply = client.score(prompt="a", continuations=[[2]], model=by_content)
+        assert reply.logprobs == [engine.next((1,), by_content)[2]]
 
 
 def test_a_key_guards_every_route_but_health(engine, monkeypatch):

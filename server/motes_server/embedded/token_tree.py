@@ -95,7 +95,7 @@ class TokenTree:
         return path
 
     def _walk(self, work: Work, queries: dict[int, _Query]) -> list[int]:
-        """Extends the work's path as far as this pass allows. Returns the slots it wants logits of."""
+        """Extends the work's path as far as this pass allows. Returns slots to take logits of."""
         path, wanted = self._path(work), []
         for position in range(len(path), len(work.token_ids)):
             edge = path[-1] if path else work.adapter, work.token_ids[position]

@@ -16,6 +16,7 @@ from motes.concurrency import gather
 from motes.errors import InputError, ServerError
 from motes_server.engine import Branch, Decoding, Drawn, Scored, UnfitAdapterError
 from motes_server.settings import Settings
+from motes_server.vllm.internals.stop_ids import guard_stop_ids
 from motes_server.vllm.options import REQUEST_PREFIX, Options
 from motes_server.vllm.tokens import vocabulary_of
 
@@ -46,6 +47,7 @@ class VllmEngine:
             raise InputError(
                 "motes' logprobs would be wrong with speculative decoding or --logprobs-mode"
             )
+        guard_stop_ids(client)
         await client.collective_rpc("install_motes_logprobs")
         return cls(client, settings)
 
@@ -135,7 +137,8 @@ class VllmEngine:
     async def next_logprobs(
         self, context: Sequence[int], token_ids: Sequence[int], adapter: str | None
     ) -> Scored:
-        distinct, logprob_of, computed = sorted(set(token_ids)), {}, 0
+        distinct, computed = sorted(set(token_ids)), 0
+        logprob_of: dict[int, float] = {}
         for start in range(0, len(distinct), MAX_LOGPROB_TOKEN_IDS):
             output = await self._run(
                 list(context),

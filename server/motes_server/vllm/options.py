@@ -1,17 +1,18 @@
 """What a request of ours tells our scheduler and worker, through vLLM's `extra_args`."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
-
-import msgspec
 
 REQUEST_PREFIX = "motes-"
 _KEY = "motes"
 
 
-class Options(msgspec.Struct, frozen=True):
+@dataclass(frozen=True)
+class Options:
     sampled_from: int = 0
     """Where the user's prompt ends. A stop string can start anywhere after that."""
-    stop: tuple[str, ...] = ()
+    stop: Sequence[str] = ()
     by_line: bool = False
     reference_temperature: float = 1.0
     """For the second logprob of a sampled token, and for the logprobs of a scored one."""
@@ -21,13 +22,13 @@ class Options(msgspec.Struct, frozen=True):
     call_size: int = 1
 
     def as_extra_args(self) -> dict[str, Any]:
-        return {_KEY: msgspec.structs.asdict(self)}
+        return {_KEY: vars(self)}
 
 
 def options_of(sampling_params: Any) -> Options | None:
     """None for a request from vLLM's own routes."""
     given = (getattr(sampling_params, "extra_args", None) or {}).get(_KEY)
-    return msgspec.convert(given, Options) if isinstance(given, dict) else None
+    return None if given is None else Options(**given)
 
 
 def drop_foreign_options(request: Any) -> None:
