@@ -7,9 +7,11 @@ import pytest
 import motes
 from motes.errors import FieldError
 from motes.wire.sample import Sample, SampleRequest
+from motes.wire.score import ScoreRequest
 from motes_eval.sandbox import open_sandbox
 from motes_server import sampling
 from motes_server.routes import standalone_app
+from motes_server.scoring import score
 from motes_server.served_model import ServedModel
 from motes_server.settings import Settings
 from motes_server.token_layout import TokenLayout
@@ -98,6 +100,14 @@ def test_a_read_with_no_room_in_the_context_leaves_confidence_null(client):
     spec = {"answer": "whole", "choices": ["a", "aaaa"]}
     (reading,) = client.score(prompt="a" * 253, samples=["a"], confidence=spec).readings
     assert (reading.answer, reading.confidence) == ("a", None)
+
+
+async def test_when_the_prompt_opens_a_thought_only_what_follows_it_is_an_answer():
+    model = ServedModel(ToyEngine((b"", b"<think>\n", b"</think>", b"a")), Settings())
+    fields = {"samples": ["a", "a</think>aa"], "confidence": {"answer": "whole"}}
+    for prompt, expected in {"a<think>\n": [None, "aa"], "a": ["a", "aa"]}.items():
+        reply = await score(model, ScoreRequest(prompt=prompt, **fields))
+        assert [reading.answer for reading in reply.readings] == expected
 
 
 async def test_agreement_runs_each_program_and_takes_the_commonest_output():

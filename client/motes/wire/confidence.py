@@ -84,7 +84,7 @@ Confidence = Annotated[
 
 
 class Reading(Reply):
-    """What was read of a sample. It is in the JSON only if `confidence` or `select` was asked for."""
+    """What was read of a sample. The JSON has it only if `confidence` or `select` was given."""
 
     answer: str | None = None
     answer_status: AnswerStatus | None = None

@@ -5,6 +5,9 @@ import orjson
 import pytest
 
 from motes import Calibration
+from motes.selection.recipe import Asking, Policy
+from motes_eval.records import open_run
+from motes_eval.select.pool import KIND, POOL, Plan, Problem, Settings
 
 FIGURES = ["accuracy-by-budget", "accuracy-by-cost", "by-group", "risk-and-coverage", "calibration"]
 MARKUP = "</script><img src=x onerror=alert(1)><b>%{y}"
@@ -58,6 +61,24 @@ def test_a_calibration_is_saved_with_its_policy_and_then_abstains(
         assert "holds only for confidence among up to 3" in motes_command(
             *replay, *change, status=1
         )
+
+
+def test_a_calibration_from_a_run_folder_holds_its_model_and_sampling(
+    motes_command, simulated_problems
+):
+    asking = Asking(temperature=0.3, confidence={"signal": "p_true"})
+    settings = Settings(task="mine", data_hash="", model="some/model", k=4, seed=0, asking=asking)
+    with open_run(Path("run"), KIND, settings) as folder:
+        folder.save_plan(Plan(problems=150, policy=Policy(k=4, selector="confidence")))
+        folder.append(POOL, *map(Problem.model_validate, simulated_problems))
+    motes_command("calibrate", "run/pool.jsonl", "--error-rate", 0.2)
+    fitted = Calibration.load("calibration.json")
+    assert (fitted.model, fitted.asking, fitted.policy.selector) == (
+        "some/model",
+        asking,
+        "confidence",
+    )
+    assert "is a pool" in motes_command("calibrate", "run", "--out", "run/pool.jsonl", status=1)
 
 
 def test_a_promise_that_the_pool_cannot_support_writes_nothing(
