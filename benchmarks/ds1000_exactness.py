@@ -45,6 +45,8 @@ async def findings(sandbox, answer):
         verdict = await grade(sandbox, problem, text)
     except EnvironmentFault:
         return ["environment"]
+    if verdict.status == "failed":  # Neither correct nor raising: no promise covers it.
+        return ["failed"]
     potential = NoError(sandbox, problem)
     prefixes = accumulate(line + "\n" for line in text.split("\n")[:-1])
     survived = all([await potential.prefix(prefix) for prefix in prefixes])

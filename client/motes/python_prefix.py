@@ -31,14 +31,14 @@ def unmendable_error(prefix: str) -> Verdict | None:
     lines = source_lines(prefix)
     whole = "".join(lines)
     try:
-        _parse(whole, PyCF_ALLOW_INCOMPLETE_INPUT)
+        parse(whole, PyCF_ALLOW_INCOMPLETE_INPUT)
     except REJECTIONS as error:
         if getattr(error, "msg", "") != "incomplete input":
             return _verdict(error)
         # The parser met the end before any fault. The compiler's checks need a whole program.
         whole = with_blocks_ended(lines)
         try:
-            _parse(whole)
+            parse(whole)
         except REJECTIONS:
             return None
     fault = syntax_error(whole)
@@ -64,11 +64,11 @@ def closed_statements(prefix: str) -> str:
 
 def _closed(lines: list[str]) -> list[ast.stmt]:
     with suppress(*REJECTIONS):
-        statements = _parse("".join(lines)).body
+        statements = parse("".join(lines)).body
         is_open = statements and {"body", "cases"} & set(statements[-1]._fields)
         return statements[:-1] if is_open else statements
     with suppress(*REJECTIONS):
-        return _parse(before_last_statement(lines)).body
+        return parse(before_last_statement(lines)).body
     return []
 
 
@@ -94,7 +94,8 @@ def _no_warnings() -> Iterator[None]:
         yield
 
 
-def _parse(source: str, flags: int = 0) -> ast.Module:
+def parse(source: str, flags: int = 0) -> ast.Module:
+    """`ast.parse`, with no warnings."""
     with _no_warnings():
         tree: ast.Module = compile(source, "<text>", "exec", ast.PyCF_ONLY_AST | flags, True)
     return tree
@@ -105,7 +106,7 @@ def _compile(source: str) -> None:
     # exponential time and memory. Such text gets only the checks that come before that stage.
     explosive = (
         source.count("finally") > MAX_NESTED_FINALLY
-        and _nested_finally(_parse(source)) > MAX_NESTED_FINALLY
+        and _nested_finally(parse(source)) > MAX_NESTED_FINALLY
     )
     with _no_warnings():
         if explosive:

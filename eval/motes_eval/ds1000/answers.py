@@ -2,11 +2,13 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Annotated
 
-from pydantic import BaseModel, StrictInt
+from pydantic import BaseModel, BeforeValidator
 
 from motes.errors import InputError
 from motes.sandbox import MAX_CHARACTERS
+from motes.wire.base import listed
 from motes_eval.ds1000.json_lines import read_rows
 from motes_eval.ds1000.problems import Problem
 
@@ -31,13 +33,13 @@ class Answer:
 
 
 class _Metadata(BaseModel):
-    problem_id: StrictInt | None = None
+    problem_id: int | None = None
 
 
 class _Row(BaseModel):
-    code: list[str] | str
+    code: Annotated[list[str], BeforeValidator(listed)]
     id: object = None
-    problem_id: StrictInt | None = None
+    problem_id: int | None = None
     metadata: _Metadata = _Metadata()
 
 
@@ -52,12 +54,11 @@ def load_answers(path: Path, problems: list[Problem]) -> list[Answer]:
             raise InputError(f"{place}: give the problem's number in metadata.problem_id")
         if number not in by_id:
             raise InputError(f"{place}: there is no problem {number}")
-        texts = [row.code] if isinstance(row.code, str) else row.code
-        if not texts:
-            raise InputError(f"{place}: code is an empty list")
-        if max(map(len, texts)) > MAX_CHARACTERS:
+        if not row.code:
+            raise InputError(f"{place}: code holds no answer")
+        if max(map(len, row.code)) > MAX_CHARACTERS:
             raise InputError(f"{place}: code is longer than {MAX_CHARACTERS:,} characters")
-        answers += [Answer(by_id[number], text) for text in texts]
+        answers += [Answer(by_id[number], text) for text in row.code]
     if not answers:
         raise InputError(f"{path} holds no answers")
     return answers

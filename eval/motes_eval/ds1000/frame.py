@@ -2,12 +2,11 @@
 
 import ast
 import re
-import warnings
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
 from motes.python_lines import source_lines
-from motes.python_prefix import closed_statements
+from motes.python_prefix import closed_statements, parse
 from motes.sandbox import EnvironmentFault, Verdict
 
 DRIVER = """
@@ -56,8 +55,7 @@ class Frame:
 @lru_cache(maxsize=4096)
 def frame_of(code_context: str) -> Frame:
     try:
-        with warnings.catch_warnings(action="ignore"):
-            module = ast.parse(code_context)
+        module = parse(code_context)
         parts = {_name(statement): statement for statement in module.body}
         head, tail = _strings(parts["exec_context"])[0].split("[insert]")
         dropped = _strings(parts["skip_plt_cmds"]) if "skip_plt_cmds" in parts else []

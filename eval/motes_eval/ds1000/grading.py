@@ -1,6 +1,6 @@
 """Correctness, by DS-1000's own tests."""
 
-from motes.sandbox import Program, Sandbox, Verdict, driven, run_reliably
+from motes.sandbox import MAX_SECONDS, Program, Sandbox, Verdict, driven, run_reliably
 from motes_eval.ds1000.answers import extract_answer
 from motes_eval.ds1000.frame import frame_of
 from motes_eval.ds1000.problems import Problem
@@ -16,6 +16,18 @@ tests["test_execution"](source)
 if "test_string" in tests:
     tests["test_string"](source)
 """
+# If the problem's own code raises with no answer in it, no answer is to blame.
+WITHOUT_ANSWER = """
+def set_up(code, names):
+    exec({setup!r}, names)
+    names["result"] = None
+
+tests = {{"exec": set_up}}
+exec({code_context!r}, tests)
+tests["exec_test"] = lambda result, expected: True
+tests["test_execution"]("")
+"""
+WRONG_OR_NO_RESULT = ("AssertionError", "KeyError")
 
 
 def grading_program(problem: Problem, answer: str, seconds: float = GRADING_SECONDS) -> Program:
@@ -28,7 +40,9 @@ async def grade(
     """The verdict on a model's raw text. Raises `EnvironmentFault` if none can be reached."""
     answer, frame = extract_answer(text), frame_of(problem.code_context)
     verdict = await run_reliably(sandbox, grading_program(problem, answer, seconds))
-    if verdict.status == "error" and (verdict.line or 0) <= frame.setup.count("\n"):
-        # It may have been raised before the answer began. If so, the set-up alone raises too.
-        await run_reliably(sandbox, driven("", frame.driver, (), seconds))
+    in_setup = verdict.status == "error" and (verdict.line or 0) <= frame.setup.count("\n")
+    in_tests = verdict.status == "failed" and verdict.exception not in WRONG_OR_NO_RESULT
+    if in_setup or in_tests:
+        driver = WITHOUT_ANSWER.format(code_context=problem.code_context, setup=frame.setup)
+        await run_reliably(sandbox, driven("", driver, (), MAX_SECONDS))
     return frame.locate(verdict, answer)

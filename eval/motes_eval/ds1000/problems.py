@@ -8,9 +8,11 @@ from pydantic import BaseModel
 
 from motes.errors import InputError
 from motes_eval.ds1000.json_lines import read_rows
+from motes_eval.hub import download
 from motes_eval.sandbox.warm_sets import imported_by
 
 HUB_DATA_SET, HUB_FILE = "xlangai/DS-1000", "test.jsonl"
+PARTS = ("generate_test_case", "exec_test", "exec_context", "[insert]", "test_execution")
 
 
 @dataclass(frozen=True)
@@ -37,13 +39,13 @@ class _Row(BaseModel):
 
 
 def load_problems(path: Path | str | None = None) -> list[Problem]:
-    path = _download() if path is None else Path(path)
+    path = download(HUB_DATA_SET, HUB_FILE) if path is None else Path(path)
     problems: dict[int, Problem] = {}
     for place, row in read_rows(path, _Row):
         about = row.metadata
         if about.problem_id in problems:
             raise InputError(f"{place}: problem {about.problem_id} appears twice")
-        for part in ("exec_context", "[insert]", "def test_execution", "def generate_test_case"):
+        for part in PARTS:
             if part not in row.code_context:
                 raise InputError(f"{place}: code_context has no `{part}`")
         family = f"{about.library}/{about.perturbation_origin_id}"
@@ -63,15 +65,3 @@ def load_problems(path: Path | str | None = None) -> list[Problem]:
 def libraries_of(problems: Iterable[Problem]) -> set[str]:
     """The import names of the pinned libraries that these problems use."""
     return {name for problem in problems for name in imported_by(problem.code_context)}
-
-
-def _download() -> Path:
-    from huggingface_hub import hf_hub_download
-
-    try:
-        return Path(hf_hub_download(HUB_DATA_SET, HUB_FILE, repo_type="dataset"))
-    except Exception as error:  # The hub's errors share no base class.
-        raise InputError(
-            f"could not fetch {HUB_DATA_SET} from the Hugging Face hub ({type(error).__name__}): "
-            "pass the problems with --data FILE"
-        ) from None

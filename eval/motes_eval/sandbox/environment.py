@@ -21,8 +21,12 @@ from motes.sandbox import SandboxError
 from motes_eval.sandbox.pins import GUARDS, PINS, PYTHON, packages_for
 
 TORCH_INDEX = "https://download.pytorch.org/whl/cpu"
-
-Command = list[str | Path]
+# Programs cannot write bytecode, and would compile each lazy import every time. Unlike the
+# module's own command, this does not fail on the files that some packages ship for other Pythons.
+COMPILE = """
+import compileall, re, sys
+compileall.compile_dir(sys.argv[1], rx=re.compile("/staging/.*/tests?/"), quiet=2, workers=0)
+"""
 
 
 def cache_folder() -> Path:
@@ -91,19 +95,7 @@ class Environment:
             self._install_torch(staging)
         if requirements := [_requirement(name) for name in packages if name != "torch"]:
             self._install(staging, "--no-deps", *requirements)
-        # Programs cannot write bytecode, and would compile each lazy import every time. Some
-        # packages ship files that do not compile, so the exit status says nothing.
-        compile_all: Command = [
-            self.python,
-            "-I",
-            "-m",
-            "compileall",
-            "-qq",
-            "-j0",
-            "-x",
-            "/tests?/",
-        ]
-        subprocess.run([*compile_all, staging], capture_output=True, check=False)
+        _check(_run(self.python, "-I", "-c", COMPILE, staging))
         staging.rename(self.root / f"layer-{len(self.layers()):03}")
 
     def _install(self, staging: Path, *arguments: str | Path) -> None:
@@ -114,26 +106,12 @@ class Environment:
 
         This goes through pip, since uv does not read the indexes in pip's configuration.
         """
-        pip: Command = [
-            sys.executable,
-            "-m",
-            "pip",
-            "--python",
-            self.python,
-            "install",
-            "--no-deps",
-        ]
-        pip += [
-            "--no-compile",
-            "--retries",
-            "1",
-            "--target",
-            staging,
-            f"{_requirement('torch')}+cpu",
-        ]
+        pip = (sys.executable, "-m", "pip", "--python", self.python, "install", "--no-deps")
+        flags = ("--no-compile", "--retries", "1", "--target", staging)
         for index in ([], ["--index-url", TORCH_INDEX]):
-            if subprocess.run([*pip, *index], capture_output=True, check=False).returncode == 0:
-                return
+            result = _run(*pip, *flags, *index, f"{_requirement('torch')}+cpu")
+            if "No matching distribution" not in result.stderr:
+                return _check(result)
         print("No CPU build of torch is within reach: installing the default.", file=sys.stderr)
         self._install(staging, *map(_requirement, packages_for(["torch"])))
 
@@ -145,8 +123,15 @@ def _requirement(name: str) -> str:
 
 
 def _uv(*arguments: str | Path) -> None:
-    # Run from the root, so that no project's uv settings apply. The user's own still do.
-    command = [find_uv_bin(), "--quiet", *arguments]
-    result = subprocess.run(command, capture_output=True, text=True, cwd="/", check=False)
+    _check(_run(find_uv_bin(), "--quiet", *arguments))
+
+
+def _run(*command: str | Path) -> subprocess.CompletedProcess[str]:
+    # From the root, so that no project's settings apply. The user's own still do.
+    return subprocess.run(command, capture_output=True, text=True, cwd="/", check=False)
+
+
+def _check(result: subprocess.CompletedProcess[str]) -> None:
     if result.returncode:
-        raise SandboxError(f"the sandbox could not be set up: {' '.join(result.stderr.split())}")
+        cause = " ".join(result.stderr.split())[-500:]
+        raise SandboxError(f"the sandbox could not be set up: {cause}")

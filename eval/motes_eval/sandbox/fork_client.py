@@ -8,14 +8,12 @@ import socket
 import subprocess
 import tempfile
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pydantic import ValidationError
-
-from motes.sandbox import IsolationUnavailable, Program, Verdict
+from motes.sandbox import IsolationUnavailable, Program
 from motes_eval.sandbox.environment import Environment
+from motes_eval.sandbox.outcome import Ending, Outcome, outcome_of
 from motes_eval.sandbox.pins import PACKAGE_OF
 from motes_eval.sandbox.runner import limits
 from motes_eval.sandbox.warm_sets import WarmSet
@@ -45,20 +43,10 @@ VARIABLES = {
     "CUDA_VISIBLE_DEVICES": "-1",
     "MPLBACKEND": "Agg",
 }
-BREACHES = {
-    "memory": ("MemoryError", f"its processes held over {limits.MEMORY_BYTES >> 20} MiB"),
-    "scratch": ("OSError", "it filled its scratch folder"),
-}
 
 
 class ForkServerFault(Exception):
     """The fork server is gone or never came up, which says nothing about any program."""
-
-
-@dataclass(frozen=True)
-class Outcome:
-    verdict: Verdict
-    missing: frozenset[str] = frozenset()  # Pinned modules that it looked for in vain.
 
 
 class ForkClient:
@@ -119,7 +107,7 @@ class ForkClient:
                 raise
             report = os.pread(exchange.fileno(), limits.REPORT_BYTES, 0).partition(b"\0")[0]
             printed = os.pread(output.fileno(), limits.OUTPUT_BYTES, 0).decode(errors="replace")
-        return _outcome(program, ending, report, printed)
+        return outcome_of(Ending(**ending), report, printed, program.seconds)
 
     async def close(self) -> None:
         self._control.close()
@@ -140,31 +128,3 @@ async def _receive(connection: socket.socket) -> Any:
         if message := await asyncio.get_running_loop().sock_recv(connection, 8192):
             return json.loads(message)
     raise ForkServerFault("the fork server died")
-
-
-def _outcome(program: Program, ending: Any, report: bytes, output: str) -> Outcome:
-    fields: dict[str, Any]
-    try:
-        # A fork that died before its program began leaves the program there, or nothing.
-        unstarted = not report or report.startswith(b'{"source"')
-        fields = {"status": "environment", "unfinished": True} if unstarted else json.loads(report)
-        verdict = Verdict.model_validate(fields)
-        missing = frozenset(PACKAGE_OF.keys() & fields.get("missing", []))
-    except (ValueError, TypeError, ValidationError, RecursionError):
-        fields, verdict, missing = {"unfinished": True}, Verdict(status="error"), frozenset()
-    code = ending["code"]
-    if ending["breach"] == "time":
-        verdict = Verdict(status="timeout", message=f"over {program.seconds:g} seconds")
-    elif ending["breach"]:
-        exception, message = BREACHES[ending["breach"]]
-        verdict = Verdict(status="error", exception=exception, message=message)
-    elif fields.get("unfinished"):
-        # The kernel's out-of-memory killer, the caller's `ulimit -t`, or under the caller's
-        # `ulimit -v`, a library that aborts for want of memory.
-        is_ours = ending["from_outside"] or (fields.get("cramped") and code == -signal.SIGABRT)
-        verdict = Verdict(
-            status="environment" if is_ours else verdict.status,
-            exception="SystemExit" if code >= 0 else "Signal",
-            message=f"exited early with {code}" if code >= 0 else str(signal.strsignal(-code)),
-        )
-    return Outcome(verdict.model_copy(update={"output": output}), missing)

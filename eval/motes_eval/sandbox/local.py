@@ -19,7 +19,7 @@ from motes_eval.sandbox.pins import PINS
 from motes_eval.sandbox.warm_sets import BARE, modules_for
 
 # The code that has a say in a verdict.
-RUNNER_FILES = ("runner/*.py", "fork_client.py", "warm_sets.py")
+RUNNER_FILES = ("runner/*.py", "fork_client.py", "outcome.py", "warm_sets.py")
 
 
 class LocalSandbox:

@@ -14,6 +14,7 @@ from click.testing import CliRunner
 
 from motes.cli import main
 from motes.concurrency import gather
+from motes.sandbox import EnvironmentFault
 from motes_eval.ds1000 import extract_answer, grade, load_problems
 from motes_eval.sandbox import open_sandbox
 from tests.sandboxes import KEY, descendants, needs_linux, running_service, summing
@@ -75,6 +76,11 @@ async def test_an_answer_that_breaks_the_next_input_is_wrong_and_no_fault_of_the
     assert (await grade(sandbox, summing(), text)).status == "failed"
 
 
+async def test_a_problem_whose_second_input_is_broken_blames_no_answer(sandbox):
+    with pytest.raises(EnvironmentFault, match="IndexError"):
+        await grade(sandbox, summing(inputs="[[1, 2]]"), "result = sum(xs)")
+
+
 @pytest.mark.parametrize("leave", ["sys.exit(0)", "os._exit(0)"])
 async def test_printing_passed_and_exiting_does_not_pass(sandbox, leave):
     text = f"import os, sys\nresult = sum(xs)\nprint('passed', flush=True)\n{leave}"
@@ -101,7 +107,7 @@ while True: pass
     verdict = await grade(sandbox, summing(), detach, 0.3)
     assert verdict.status == "timeout"
     assert not psutil.pid_exists(int(verdict.output))
-    loops = (grade(sandbox, summing(), f"while {n + 1}: pass", 0.01) for n in range(50))
+    loops = (grade(sandbox, summing(), f"while {n + 1}: pass", 0.1) for n in range(50))
     assert {verdict.status for verdict in await gather(loops)} == {"timeout"}
     assert len(descendants()) == before
     assert (await grade(sandbox, summing(), "result = sum(xs)")).passed
@@ -181,7 +187,7 @@ def test_the_command_grades_references_on_a_service(tmp_path):
         ("My answers\n", "line 1: expected one whole JSON object"),
         ('\n{"id": 0}', "line 2: code"),
         ('{"id": 0, "code": null}', "line 1: code"),
-        ('{"id": 0, "code": []}', "line 1: code is an empty list"),
+        ('{"id": 0, "code": []}', "line 1: code holds no answer"),
         ('{"code": ""}', "line 1: give the problem's number"),
         ('{"id": 7, "code": ""}', "line 1: there is no problem 7"),
         ('{"id": 0, "code": ""}'.encode("utf-16"), "is not UTF-8"),

@@ -80,6 +80,11 @@ async def test_a_fault_in_the_set_up_is_the_environments_and_is_raised(sandbox):
         await run_reliably(sandbox, script("x = 1", setup="1 / 0"))
 
 
+async def test_set_up_that_never_ends_is_the_environments_fault_too(sandbox):
+    verdict = await sandbox.run(script("x = 1", setup="while True: pass", seconds=0.1))
+    assert (verdict.status, verdict.message) == ("environment", "over 0.1 seconds")
+
+
 async def test_versions_name_python_and_the_pins(sandbox):
     versions = await sandbox.versions()
     assert versions["python"].startswith("3.11")

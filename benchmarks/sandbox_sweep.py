@@ -1,0 +1,111 @@
+"""Replay the checks of a recorded SMC sweep, with motes' check and with a plain fork server.
+
+python -m benchmarks.sandbox_sweep RUN_FOLDER PROBLEMS
+
+RUN_FOLDER comes from `motes eval ds1000`. The plain side runs each particle's whole prefix at each
+step. It has the same warm, confined fork servers, so only the choice of what to run differs. Both
+start with an empty cache, and their start-up is counted.
+"""
+
+import asyncio
+import os
+import tempfile
+import time
+from collections import Counter
+from pathlib import Path
+from unittest.mock import patch
+
+import click
+
+from motes.concurrency import gather
+from motes.python_lines import complete_lines
+from motes.sandbox import driven
+from motes_eval.ds1000 import NoError, extract_answer, load_problems
+from motes_eval.ds1000.frame import frame_of
+from motes_eval.ds1000.no_error import CHECK_SECONDS
+from motes_eval.records import read_records
+from motes_eval.sandbox import open_sandbox
+from motes_eval.sandbox.environment import Environment
+from motes_eval.sandbox.fork_pool import ForkPool
+from motes_eval.sandbox.warm_sets import imported_by
+from motes_eval.study.stored import DRAWS, Draw
+
+
+def checks_of(draw):
+    """For each step, the text of each particle that took it, and whether it is finished."""
+    finished = {program.text for program in draw.programs if program.finish_reason}
+    texts, steps = [""] * draw.particles, []
+    for step in draw.steps:
+        for slot, added in step.added.items():
+            texts[slot] += added
+        steps.append(
+            [
+                (texts[slot], "\n" not in added or texts[slot] in finished)
+                for slot, added in step.added.items()
+            ]
+        )
+        texts = [texts[slot] for slot in step.ancestors or range(draw.particles)]
+    return steps
+
+
+async def replay(runs, check):
+    async def follow(problem, steps):
+        return [await gather(check(problem, *particle) for particle in step) for step in steps]
+
+    start = time.perf_counter()
+    verdicts = await gather(follow(*run) for run in runs)
+    statuses = Counter(verdict.status for run in verdicts for step in run for verdict in step)
+    return time.perf_counter() - start, statuses
+
+
+async def with_motes(runs, workers):
+    async with open_sandbox(workers=workers) as sandbox:
+
+        def check(problem, text, finished):
+            potential = NoError(sandbox, problem)
+            return potential.complete_verdict(text) if finished else potential.prefix_verdict(text)
+
+        return *await replay(runs, check), sandbox.executed
+
+
+async def with_plain_fork_server(runs, workers):
+    pool = ForkPool(Environment.default(), workers)
+
+    def check(problem, text, finished):
+        frame = frame_of(problem.code_context)
+        code = frame.kept(extract_answer(text if finished else complete_lines(text)))
+        source = (frame.head + code + frame.tail * finished).removeprefix(frame.setup)
+        return pool.run(
+            driven(source, frame.driver, imported_by(problem.code_context), CHECK_SECONDS)
+        )
+
+    try:
+        seconds, statuses = await replay(runs, check)
+    finally:
+        await pool.close()
+    return seconds, statuses, statuses.total()
+
+
+@click.command(help=__doc__)
+@click.argument("run_folder", type=Path)
+@click.argument("problems", type=Path)
+@click.option("--workers", default=len(os.sched_getaffinity(0)))
+def main(run_folder, problems, workers):
+    problems = {problem.id: problem for problem in load_problems(problems)}
+    draws = [draw for draw in read_records(run_folder, DRAWS, Draw) if draw.method == "smc"]
+    runs = [(problems[draw.problem_id], checks_of(draw)) for draw in draws]
+    sizes = sorted({draw.particles for draw in draws})
+    print(f"{len(runs)} runs on {len({draw.problem_id for draw in draws})} problems, M = {sizes}")
+    with (
+        tempfile.TemporaryDirectory() as empty,
+        patch("motes_eval.sandbox.local.cache_folder", lambda: Path(empty)),
+    ):
+        ours = asyncio.run(with_motes(runs, workers))
+    plain = asyncio.run(with_plain_fork_server(runs, workers))
+    for name, (seconds, statuses, executed) in (("motes", ours), ("plain", plain)):
+        print(f"{name} {seconds:6.1f} s {executed:6} programs run  {dict(statuses)}")
+    print(f"speed-up {plain[0] / ours[0]:.1f}")
+
+
+if __name__ == "__main__":
+    main()
