@@ -33,7 +33,7 @@ def unmendable_error(prefix: str) -> Verdict | None:
     try:
         parse(whole, PyCF_ALLOW_INCOMPLETE_INPUT)
     except REJECTIONS as error:
-        if getattr(error, "msg", "") != "incomplete input":
+        if not _is_at_the_end(getattr(error, "msg", ""), whole):
             return _verdict(error)
         # The parser met the end before any fault. The compiler's checks need a whole program.
         whole = with_blocks_ended(lines)
@@ -60,6 +60,13 @@ def closed_statements(prefix: str) -> str:
     while statements and _cannot_raise(statements[-1]):
         statements.pop()
     return _text_of(statements, lines)
+
+
+def _is_at_the_end(message: str, source: str) -> bool:
+    # Early releases of Python 3.12 do not count an open f-string as incomplete.
+    return message.startswith(("incomplete input", "unterminated triple-quoted f-string")) or (
+        message.startswith("unterminated f-string") and source.endswith("\\\n")
+    )
 
 
 def _closed(lines: list[str]) -> list[ast.stmt]:

@@ -62,6 +62,8 @@ with (
     pass
 quoted = 'a \\
 b'
+quoted = f'{total} \\
+b'
 match = 2
 '''
 

@@ -59,7 +59,9 @@ def frame_of(code_context: str) -> Frame:
         parts = {_name(statement): statement for statement in module.body}
         head, tail = _strings(parts["exec_context"])[0].split("[insert]")
         dropped = _strings(parts["skip_plt_cmds"]) if "skip_plt_cmds" in parts else []
-        first_input = _first_input(parts, module) if "test_input" in head + tail else ""
+        first_input = ""  # The plotting problems have none, and would draw the reference.
+        if "test_input" in head + tail:
+            first_input = _first_input(code_context, module, parts["test_execution"])
     except (SyntaxError, LookupError, ValueError) as error:
         message = f"code_context is not in DS-1000's format: {error}"
         verdict = Verdict(status="environment", exception=type(error).__name__, message=message)
@@ -81,17 +83,27 @@ def _strings(statement: ast.stmt) -> list[str]:
     return [constant for constant in constants if isinstance(constant, str)]
 
 
-def _first_input(parts: dict[str | None, ast.stmt], module: ast.Module) -> str:
+def _first_input(code_context: str, module: ast.Module, test_execution: ast.stmt) -> str:
+    """Cut from the text: `ast.unparse` may write syntax that the sandbox's Python lacks."""
+    lines = source_lines(code_context)
+
+    def replace(statement: ast.stmt, code: str) -> None:
+        start, end = statement.lineno - 1, statement.end_lineno or statement.lineno
+        lines[start:end] = [f"{lines[start][: statement.col_offset]}{code}\n"] + [""] * (
+            end - start - 1
+        )
+
     for node in ast.walk(module):
         if isinstance(node, ast.FunctionDef) and node.name == "generate_ans":
-            node.body = [ast.Pass()]
-    tests = ("exec_test", "exec_context", "test_execution", "test_string")
-    statements = [statement for statement in module.body if _name(statement) not in tests]
-    # Some problems write their input files just before the loop over the test cases.
-    for statement in getattr(parts["test_execution"], "body", []):
+            replace(node, "def generate_ans(*_, **__): pass")
+    for statement in module.body:
+        if _name(statement) in ("exec_test", "exec_context", "test_string"):
+            replace(statement, "pass")
+    # Some problems write their input files in `test_execution`, before the loop over the cases.
+    in_the_cases = False
+    for statement in getattr(test_execution, "body", []):
         names = {node.id for node in ast.walk(statement) if isinstance(node, ast.Name)}
-        if "generate_test_case" in names:
-            break
-        if not names & {"solution", "exec_context"}:
-            statements.append(statement)
-    return ast.unparse(ast.Module(statements, [])) + "\ntest_input = generate_test_case(1)[0]"
+        in_the_cases |= "generate_test_case" in names
+        if in_the_cases or names & {"solution", "exec_context"}:
+            replace(statement, "pass")
+    return "".join(lines) + "\ntest_execution('')\ntest_input = generate_test_case(1)[0]\n"
