@@ -1,6 +1,6 @@
 """Grade answers in the sandbox and in a fresh interpreter each, on the same cores, cache empty.
 
-python -m benchmarks.sandbox_grading PROBLEMS ANSWERS [--sample N]
+python -m benchmarks.sandbox_grading PROBLEMS ANSWERS [--every N]
 
 The fresh interpreters are NOT confined: give it only answers that you trust. Answers that could
 reach for the network are left out of both sides.
@@ -38,7 +38,7 @@ def is_offline(answer):
 
 
 def fresh(answer, home):
-    """Whether it passed, and the seconds. Same libraries and bytecode, a warm font cache."""
+    """Whether it passed, and the seconds. The libraries and their bytecode are the sandbox's."""
     environment = Environment.default()
     program = grading_program(answer.problem, extract_answer(answer.text))
     variables = VARIABLES | {
@@ -61,49 +61,43 @@ def fresh(answer, home):
         return Path(scratch, "passed").exists(), time.perf_counter() - start
 
 
-async def sandboxed(answers, workers):
-    slots = asyncio.Semaphore(workers)
+async def sandboxed(answers, workers, singles):
+    """The seconds for all answers, start-up included, whether each passed, and then the seconds
+    of each of `singles` on its own."""
+    start = time.perf_counter()
     libraries = libraries_of(answer.problem for answer in answers)
     async with open_sandbox(libraries=libraries, workers=workers, cache=False) as sandbox:
-
-        async def timed(answer):
-            async with slots:
-                start = time.perf_counter()
-                verdict = await grade(sandbox, answer.problem, answer.text)
-                return verdict.passed, time.perf_counter() - start
-
-        return await gather(map(timed, answers))
+        verdicts = await gather(grade(sandbox, each.problem, each.text) for each in answers)
+        total, times = time.perf_counter() - start, []
+        for answer in singles:
+            start = time.perf_counter()
+            await grade(sandbox, answer.problem, answer.text)
+            times.append(time.perf_counter() - start)
+    return total, [verdict.passed for verdict in verdicts], times
 
 
 @click.command(help=__doc__)
 @click.argument("problems", type=Path)
 @click.argument("answers", type=Path)
-@click.option("--sample", type=int, help="Take a seeded subset.")
+@click.option("--every", default=1, help="Give fresh interpreters every Nth answer, and scale up.")
+@click.option("--singles", default=60, help="How many answers to time one at a time.")
 @click.option("--workers", default=len(os.sched_getaffinity(0)))
-def main(problems, answers, sample, workers):
+def main(problems, answers, every, singles, workers):
     answers = list(filter(is_offline, load_answers(answers, load_problems(problems))))
-    if sample:
-        answers = sorted(random.Random(0).sample(answers, sample), key=lambda each: each.problem.id)
-    start = time.perf_counter()
-    ours = asyncio.run(sandboxed(answers, workers))
-    middle = time.perf_counter()
+    singles, some = random.Random(0).sample(answers, singles), answers[::every]
+    total, passed, times = asyncio.run(sandboxed(answers, workers, singles))
+    print(f"sandbox: {sum(passed)} of {len(answers)} passed in {total:.1f} s, {workers} workers")
     with ThreadPoolExecutor(workers) as threads, tempfile.TemporaryDirectory() as home:
-        theirs = list(threads.map(lambda answer: fresh(answer, home), answers))
-    totals = middle - start, time.perf_counter() - middle
-    medians = [statistics.median(seconds for _, seconds in side) for side in (ours, theirs)]
-    print(f"{len(answers)} answers, {workers} workers")
-    for name, side, total, median in zip(
-        ("sandbox", "fresh"), (ours, theirs), totals, medians, strict=True
-    ):
-        passed = sum(passed for passed, _ in side)
-        print(f"{name:8} {passed} passed  {total:6.1f} s in all  median {median * 1000:6.1f} ms")
-    print(
-        f"speed-up {totals[1] / totals[0]:.1f} in all, {medians[1] / medians[0]:.1f} in the median"
-    )
-    rows = list(zip(answers, ours, theirs, strict=True))
-    each = statistics.median(slow[1] / fast[1] for _, fast, slow in rows)
-    print(f"median of each program's own speed-up {each:.1f}")
-    print("verdicts that differ:", [answer.problem.id for answer, a, b in rows if a[0] != b[0]])
+        start = time.perf_counter()
+        fresh_passed = [each[0] for each in threads.map(lambda answer: fresh(answer, home), some)]
+        measured = time.perf_counter() - start
+        fresh_times = [fresh(answer, home)[1] for answer in singles]
+    scaled = measured * len(answers) / len(some)
+    print(f"fresh: {len(some)} in {measured:.1f} s, so {scaled:.0f} s: {scaled / total:.1f} times")
+    pairs = zip(some, passed[::every], fresh_passed, strict=True)
+    print("verdicts that differ:", [answer.problem.id for answer, a, b in pairs if a != b])
+    ours, theirs = (1000 * statistics.median(side) for side in (times, fresh_times))
+    print(f"median program: {ours:.1f} ms against {theirs:.0f} ms: {theirs / ours:.1f} times")
 
 
 if __name__ == "__main__":
