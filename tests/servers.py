@@ -17,12 +17,16 @@ def free_port():
         return unused.getsockname()[1]
 
 
-@contextlib.contextmanager
 def running_server(python, model, flags, folder):
     """`motes serve` in a process of its own."""
+    return running([python, "-m", "motes", "serve", model, *flags], folder)
+
+
+@contextlib.contextmanager
+def running(command, folder):
+    """A command that takes --port and serves /health. Yields its URL."""
     port, log = free_port(), folder / "server.log"
-    url = f"http://127.0.0.1:{port}"
-    command = [python, "-m", "motes", "serve", model, "--port", str(port), *flags]
+    url, command = f"http://127.0.0.1:{port}", [*command, "--port", str(port)]
     with log.open("w") as output, subprocess.Popen(command, stdout=output, stderr=output) as server:
         try:
             while not _answers(url):

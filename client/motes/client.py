@@ -1,7 +1,6 @@
 """The async client."""
 
 import asyncio
-import os
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from pathlib import Path
@@ -12,8 +11,10 @@ from pydantic import ValidationError
 from motes.adapter_files import adapter_bytes, adapter_name
 from motes.connection import Connection, error_from
 from motes.errors import ServerError
+from motes.keys import api_key
 from motes.potential_specs import build_potential
 from motes.potentials import Potential, Product
+from motes.seeds import seed_or_random
 from motes.selection.particles import add_selection, check_request
 from motes.smc import Run
 from motes.wire.base import AdapterReply, Generation, Health, field_error, listed
@@ -23,18 +24,19 @@ from motes.wire.smc import SmcEvent, SmcReply, SmcRequest
 from motes.wire.step import StepReply, StepRequest
 
 DEFAULT_URL = "http://127.0.0.1:8000"
-KEY_VARIABLE = "MOTES_API_KEY"
 
 G = TypeVar("G", bound=Generation)
 
 
 def _checked(kind: type[G], request: G | None, fields: dict[str, Any]) -> G:
-    if request is not None and not fields:
-        return request
-    try:
-        return kind.model_validate({**dict(request or {}), **fields})
-    except ValidationError as error:
-        raise field_error(error) from None
+    if request is None or fields:
+        try:
+            request = kind.model_validate({**dict(request or {}), **fields})
+        except ValidationError as error:
+            raise field_error(error) from None
+    # A retry must draw the same again. Long draws are cut off more often than short ones, so
+    # fresh draws on a retry would favour the short.
+    return request.model_copy(update={"seed": seed_or_random(request.seed)})
 
 
 class AsyncClient:
@@ -53,7 +55,7 @@ class AsyncClient:
         timeout: float | None = None,
         retries: int = 4,
     ) -> None:
-        self._connection = Connection(url, key or os.environ.get(KEY_VARIABLE), timeout, retries)
+        self._connection = Connection(url, api_key(key), timeout, retries)
 
     async def __aenter__(self) -> Self:
         return self

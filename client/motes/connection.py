@@ -1,7 +1,9 @@
 """HTTP to a motes server: JSON in and out, errors turned into exceptions, and retries."""
 
 import asyncio
+import math
 import random
+import time
 from collections.abc import AsyncGenerator, AsyncIterator, Iterable
 from contextlib import asynccontextmanager
 from typing import TypeVar
@@ -11,7 +13,8 @@ import orjson
 from pydantic import BaseModel, ValidationError
 
 from motes.errors import FieldError, InputError, MotesError, ServerError
-from motes.wire.base import ErrorReply, Fault
+from motes.seeds import derive_seed
+from motes.wire.base import ErrorReply, Fault, Generation
 
 R = TypeVar("R", bound=BaseModel)
 
@@ -29,6 +32,14 @@ def _encode(request: BaseModel) -> bytes:
         return orjson.dumps(request.model_dump(exclude_defaults=True))
     except orjson.JSONEncodeError as error:
         raise InputError(f"the request cannot be sent as JSON: {error}") from error
+
+
+def _affinity(body: object) -> dict[str, str]:
+    """A load balancer that hashes this header keeps a prompt where its KV cache is."""
+    if not isinstance(body, Generation):
+        return {}
+    prompt = repr([body.prompt, body.messages, body.prompt_token_ids])
+    return {"x-motes-affinity": f"{derive_seed(prompt):x}"}
 
 
 class Connection:
@@ -55,16 +66,21 @@ class Connection:
 
     async def call(self, path: str, request: BaseModel | None, reply: type[R]) -> R:
         """Retries passing trouble. The server keeps no state, so a request can be sent twice."""
-        attempt = 0
+        failures, start = 0, time.monotonic()
         while True:
             try:
                 async with self._open(path, request) as response:
                     return self._parse(reply, await response.aread())
-            except _UnavailableError:
-                if attempt == self.retries:
+            except _UnavailableError as error:
+                # A server at capacity is no fault, so waiting for it uses up no retry.
+                failures += error.retry_after is None
+                if failures > self.retries or time.monotonic() > self._deadline(start):
                     raise
-            await asyncio.sleep(min(0.2 * 2**attempt, 10) * random.uniform(0.5, 1))
-            attempt += 1
+                pause = max(error.retry_after or 0, min(0.1 * 2**failures, 10))
+            await asyncio.sleep(pause * random.uniform(1, 1.5))
+
+    def _deadline(self, start: float) -> float:
+        return start + (self._http.timeout.read or math.inf)
 
     async def upload(self, path: str, chunks: Iterable[bytes], reply: type[R]) -> R:
         async def body() -> AsyncIterator[bytes]:
@@ -90,9 +106,11 @@ class Connection:
         method = "GET" if body is None else "POST"
         content = _encode(body) if isinstance(body, BaseModel) else body
         try:
-            async with self._http.stream(method, path, content=content) as response:
+            async with self._http.stream(
+                method, path, content=content, headers=_affinity(body)
+            ) as response:
                 if not response.is_success:
-                    raise self._refusal(response.status_code, await response.aread())
+                    raise self._refusal(response, await response.aread())
                 yield response
         except httpx.ReadTimeout as error:
             raise ServerError(f"the server at {self.url} did not answer in time") from error
@@ -100,13 +118,20 @@ class Connection:
             cause = str(error) or type(error).__name__
             raise _UnavailableError(f"cannot reach a server at {self.url}: {cause}") from error
 
-    def _refusal(self, status: int, body: bytes) -> MotesError:
-        if status in _PASSING_TROUBLE:
-            return _UnavailableError(f"the server at {self.url} is unavailable (HTTP {status})")
+    def _refusal(self, response: httpx.Response, body: bytes) -> MotesError:
+        status, retry_after = response.status_code, response.headers.get("retry-after", "")
+        if status == 429 and retry_after.isdecimal():
+            return _UnavailableError(f"the server at {self.url} is at capacity", int(retry_after))
         try:
-            return error_from(ErrorReply.model_validate_json(body).error, status)
+            fault = ErrorReply.model_validate_json(body).error
         except ValidationError:
-            return ServerError(f"{self.url} answered HTTP {status}: is it a motes server?")
+            fault = None
+        if status in _PASSING_TROUBLE:
+            cause = fault.message if fault else f"HTTP {status}"
+            return _UnavailableError(f"the server at {self.url} is unavailable: {cause}")
+        if fault:
+            return error_from(fault, status)
+        return ServerError(f"{self.url} answered HTTP {status}: is it a motes server?")
 
     def _parse(self, reply: type[R], body: bytes) -> R:
         try:
@@ -117,3 +142,7 @@ class Connection:
 
 class _UnavailableError(ServerError):
     """Trouble that may pass."""
+
+    def __init__(self, message: str, retry_after: float | None = None) -> None:
+        super().__init__(message)
+        self.retry_after = retry_after

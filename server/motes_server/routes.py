@@ -1,16 +1,13 @@
 """The HTTP API. It joins vLLM's app or the embedded engine's."""
 
 import importlib.metadata
-import os
 from collections.abc import AsyncGenerator
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Body, FastAPI, Request
+from fastapi import APIRouter, Body, Request
 
-from motes.client import KEY_VARIABLE
 from motes.errors import FieldError
 from motes.potential_specs import build_potential
-from motes.service.access import RequireKey
 from motes.service.json_route import JsonRoute, limited_body
 from motes.smc import Run
 from motes.wire.base import AdapterReply, ErrorReply, Health
@@ -18,11 +15,10 @@ from motes.wire.sample import SampleReply, SampleRequest
 from motes.wire.score import ScoreReply, ScoreRequest
 from motes.wire.smc import SmcEvent, SmcReply, SmcRequest
 from motes.wire.step import StepReply, StepRequest
-from motes_server import examples, sampling, scoring
+from motes_server import examples, metrics, sampling, scoring
 from motes_server.adapters import MAX_UPLOAD_BYTES
-from motes_server.engine import Engine
+from motes_server.admission import Admission
 from motes_server.served_model import ServedModel
-from motes_server.settings import Settings
 from motes_server.stepping import EngineStepper
 
 VERSION = importlib.metadata.version("motes")
@@ -37,24 +33,14 @@ router = APIRouter(
 )
 
 
-def attach(app: FastAPI, settings: Settings) -> None:
-    """Adds the routes. They need `app.state.motes`, a ServedModel, by the first request."""
-    app.include_router(router)
-    app.state.max_body_bytes = settings.max_body_bytes
-    if key := os.environ.get(KEY_VARIABLE):
-        app.add_middleware(RequireKey, key=key)
-
-
-def standalone_app(engine: Engine, settings: Settings) -> FastAPI:
-    app = FastAPI(title="motes", version=VERSION)
-    attach(app, settings)
-    app.state.motes = ServedModel(engine, settings)
-    return app
-
-
 def _model(request: Request) -> ServedModel:
     model: ServedModel = request.app.state.motes
     return model
+
+
+def _admission(request: Request) -> Admission:
+    admission: Admission = request.app.state.admission
+    return admission
 
 
 @router.get("/health")
@@ -77,7 +63,10 @@ async def sample(
     body: Annotated[SampleRequest, Body(openapi_examples=examples.SAMPLE)], request: Request
 ) -> SampleReply:
     """Draws `n` independent samples."""
-    return await sampling.sample(_model(request), body)
+    model = _model(request)
+    model.check_size("n", body.n, body.max_tokens)
+    with _admission(request).admit(body.n):
+        return await sampling.sample(model, body)
 
 
 @router.post("/step")
@@ -85,7 +74,10 @@ async def step(
     body: Annotated[StepRequest, Body(openapi_examples=examples.STEP)], request: Request
 ) -> StepReply:
     """Extends each particle by one step, for an SMC loop that runs in the client."""
-    return await EngineStepper(_model(request)).step(body)
+    model, count = _model(request), len(body.particles)
+    model.check_size("particles", count, body.max_tokens)
+    with _admission(request).admit(count):
+        return await EngineStepper(model).step(body)
 
 
 @router.post("/smc", response_model=SmcReply)
@@ -93,20 +85,28 @@ async def smc(
     body: Annotated[SmcRequest, Body(openapi_examples=examples.SMC)], request: Request
 ) -> Any:
     """Runs Sequential Monte Carlo towards p(x)·φ(x), where φ is the potential."""
-    model = _model(request)
-    model.check_count("particles", body.particles)
+    model, admission = _model(request), _admission(request)
+    model.check_size("particles", body.particles, body.max_tokens)
     sampling.check_smc(model, body)
     stepper = EngineStepper(model)
     await stepper.prepare(body)  # A stream could no longer refuse with a status.
     run = Run(stepper, body, build_potential(body.potential, model.sandbox))
+    admission.check(body.particles)
+
+    async def finish() -> SmcReply:
+        reply = await run.result()
+        metrics.count_run(reply.trace)
+        return await sampling.finish_smc(model, body, reply)
 
     async def events() -> AsyncGenerator[SmcEvent]:
-        async for event in run.events():
-            if event.result is not None:
-                event = SmcEvent(result=await sampling.finish_smc(model, body, event.result))
-            yield event
+        with admission.holding(body.particles):
+            async for event in run.events():
+                yield event if event.result is None else SmcEvent(result=await finish())
 
-    return events() if body.stream else await sampling.finish_smc(model, body, await run.result())
+    if body.stream:
+        return events()
+    with admission.holding(body.particles):
+        return await finish()
 
 
 @router.post("/score")
@@ -114,7 +114,9 @@ async def score(
     body: Annotated[ScoreRequest, Body(openapi_examples=examples.SCORE)], request: Request
 ) -> ScoreReply:
     """Gives the exact log probability of each continuation or choice."""
-    return await scoring.score(_model(request), body)
+    model, count = _model(request), len(body.choices or body.continuations or body.samples or ())
+    with _admission(request).admit(min(count, model.settings.max_particles)):
+        return await scoring.score(model, body)
 
 
 @router.post("/adapters")

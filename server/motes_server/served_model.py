@@ -10,8 +10,9 @@ import jinja2
 from motes.errors import FieldError
 from motes.sandbox_client import RemoteSandbox
 from motes.wire.base import BASE_MODEL, DEFAULT_MAX_TOKENS, Generation, Message
+from motes_server import metrics
 from motes_server.adapters import Adapters
-from motes_server.engine import Decoding, Engine
+from motes_server.engine import Branch, Decoding, Drawn, Engine
 from motes_server.settings import Settings
 
 _LONG_TEXT = 50_000  # Tokenising more characters than this would stall other requests.
@@ -78,6 +79,16 @@ class ServedModel:
     def check_count(self, field: str, count: int) -> None:
         if count > self.settings.max_particles:
             raise FieldError(field, f"this server takes at most {self.settings.max_particles}")
+
+    def check_size(self, field: str, count: int, max_tokens: int | None) -> None:
+        self.check_count(field, count)
+        if count * (max_tokens or DEFAULT_MAX_TOKENS) > (limit := self.settings.max_request_tokens):
+            raise FieldError("max_tokens", f"{field} × max_tokens must be at most {limit}")
+
+    async def generate(self, job: Job, branches: Sequence[Branch]) -> list[Drawn]:
+        draws = await self.engine.generate(job.prompt, branches, job.decoding)
+        metrics.count_draws(len(job.prompt), branches, draws)
+        return draws
 
     def check_characters(self, field: str, count: int) -> None:
         """Refuses, without tokenising it, a text that no tokens could fit in the context."""

@@ -13,6 +13,11 @@ class Settings(BaseModel):
 
     max_particles: int = 1024
     """Also the most samples, continuations and choices in one request."""
+    max_request_tokens: int = 2**22
+    """Particles × max_tokens."""
+    max_request_seconds: float = 3600
+    capacity: int = 16_384
+    """The most samples and particles of all running requests."""
     max_body_bytes: int = 8 * 2**20
     sandbox_urls: tuple[str, ...] = ()
     adapters: Path | None = None

@@ -8,6 +8,7 @@ from motes.errors import FieldError
 from motes.seeds import derive_seed, seed_or_random
 from motes.wire.base import FinishReason, Usage
 from motes.wire.step import Extension, Stepping, StepReply, StepRequest, Target
+from motes_server import metrics
 from motes_server.engine import Branch, Drawn, Scored
 from motes_server.served_model import Job, ServedModel
 from motes_server.stopping import certain_text, final_text, has_stopped
@@ -54,10 +55,10 @@ class EngineStepper:
         return replace(job, decoding=replace(decoding, reference_temperature=aim.temperature)), aim
 
     async def step(self, request: StepRequest) -> StepReply:
-        self.model.check_count("particles", len(request.particles))
         job, aim = await self.prepare(request)
         branches = [self._branch(request, slot, job) for slot in range(len(request.particles))]
-        draws = await self.model.engine.generate(job.prompt, branches, job.decoding)
+        draws = await self.model.generate(job, branches)
+        metrics.PARTICLE_STEPS.inc(len(branches))
         scores = await self._score_under_target(job, aim, branches, draws)
         power = aim.power if aim else 1.0
         return StepReply(

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from motes import AsyncClient, Client, FieldError, ServerError
 from motes.adapter_files import adapter_name
-from motes_server.routes import standalone_app
+from motes_server.app import standalone_app
 from motes_server.settings import Settings
 from tests.servers import free_port, serving_app, wait_until
 from tests.toy import ToyEngine, write_toy_adapter

@@ -10,7 +10,7 @@ from motes.wire.sample import Sample, SampleRequest
 from motes.wire.score import ScoreRequest
 from motes_eval.sandbox import open_sandbox
 from motes_server import sampling
-from motes_server.routes import standalone_app
+from motes_server.app import standalone_app
 from motes_server.scoring import score
 from motes_server.served_model import ServedModel
 from motes_server.settings import Settings

@@ -2,8 +2,11 @@
 
 import asyncio
 import re
+import select
+import socket
 
 import httpx
+import openai
 import pytest
 
 from motes import AsyncClient, Client
@@ -69,3 +72,28 @@ async def test_a_client_that_leaves_frees_its_requests_and_blocks(vllm_server, h
     wait_until(
         lambda: gauge(http, "kv_cache_usage_perc") == gauge(http, "num_requests_running") == 0
     )
+
+
+def test_the_official_openai_client_works(vllm_server):
+    with openai.OpenAI(base_url=f"{vllm_server}/v1", api_key="none") as client:
+        messages = [{"role": "user", "content": "What is the capital of France?"}]
+        reply = client.chat.completions.create(
+            model=MODEL, messages=messages, temperature=0, max_tokens=12
+        )
+    assert "Paris" in reply.choices[0].message.content
+
+
+def test_a_chat_cannot_make_the_server_open_a_url(http):
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        image = {
+            "type": "image_url",
+            "image_url": {"url": f"http://127.0.0.1:{listener.getsockname()[1]}/a.png"},
+        }
+        body = {"messages": [{"role": "user", "content": [image]}], "max_tokens": 1}
+        assert http.post("/v1/chat/completions", json=body).status_code == 400
+        assert select.select([listener], [], [], 0)[0] == []
+
+
+def test_vllms_routes_have_the_body_limit_and_its_metrics_have_ours(http):
+    assert http.post("/v1/completions", json={"prompt": "a" * 2**23}).status_code == 413
+    assert "motes_tokens_saved_total" in http.get("/metrics").text

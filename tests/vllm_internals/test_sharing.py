@@ -57,3 +57,16 @@ def test_a_call_that_is_cancelled_while_it_arrives_leaves_nothing(rig):
     for name in names:
         rig.abort(name)
     assert not rig.scheduler.sharing._arriving
+
+
+def test_a_small_call_passes_a_large_one_that_fills_the_batch(rig):
+    large = [Job(tokens(3, seed), max_tokens=25) for seed in range(40)]
+    rig.add_together(large)
+    rig.step()
+    assert len(rig.scheduler.running) == 16
+    small = Job(tokens(5), max_tokens=3)
+    rig.add_together([small])
+    finished = rig.drain()
+    assert small in [job for job, _ in finished[:3]]
+    assert len(finished) == 41
+    assert all(itertools.starmap(rig.is_right, finished))

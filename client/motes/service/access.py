@@ -4,6 +4,7 @@ import hmac
 import ipaddress
 import socket
 from collections.abc import Collection
+from typing import Any
 
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Receive, Scope, Send
@@ -31,18 +32,29 @@ class RequireKey:
         await app(scope, receive, send)
 
 
-def check_address(host: str, port: int, key: str | None, key_variable: str) -> None:
-    """Refuses an address that is taken, or that other machines could reach without a key."""
+def _resolve(host: str, port: int) -> tuple[socket.AddressFamily, Any]:
+    family, _, _, _, address = socket.getaddrinfo(
+        host.strip("[]") or None, port, type=socket.SOCK_STREAM, flags=socket.AI_PASSIVE
+    )[0]
+    return family, address
+
+
+def check_address(
+    host: str, port: int, key: str | None, key_variable: str, published_at: str | None = None
+) -> None:
+    """Refuses an address that is taken, or that other machines could reach without a key.
+
+    In a container, who can reach us depends on the host's address, `published_at`.
+    """
+    exposed = host if published_at is None else published_at
     try:
-        family, _, _, _, address = socket.getaddrinfo(
-            host or None, port, type=socket.SOCK_STREAM, flags=socket.AI_PASSIVE
-        )[0]
-        if not key and not ipaddress.ip_address(address[0]).is_loopback:
-            raise InputError(f"other machines could reach {host}: set a key in {key_variable}")
+        if not key and not ipaddress.ip_address(_resolve(exposed, port)[1][0]).is_loopback:
+            raise InputError(f"other machines could reach {exposed}: set a key in {key_variable}")
+        family, address = _resolve(host, port)
         with socket.socket(family) as probe:
             probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
             probe.bind(address)
     except OSError as error:
         raise InputError(
-            f"cannot listen on {host}:{port} ({error.strerror}): choose another --host or --port"
+            f"cannot listen on {exposed}:{port} ({error.strerror}): choose another --host or --port"
         ) from error

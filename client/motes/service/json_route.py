@@ -14,7 +14,7 @@ from fastapi.routing import APIRoute
 from pydantic import BaseModel, ValidationError
 from starlette.requests import ClientDisconnect
 
-from motes.errors import FieldError, InputError, PotentialError, ServerError
+from motes.errors import FieldError, InputError, OverloadedError, PotentialError, ServerError
 from motes.wire.base import ErrorReply, Fault, field_error
 
 DEFAULT_MAX_BODY_BYTES = 8 * 2**20
@@ -30,7 +30,8 @@ def describe(error: Exception) -> tuple[int, ErrorReply]:
     if isinstance(error, FieldError):
         return error.status, ErrorReply(error=Fault(message=str(error), field=error.field))
     if isinstance(error, InputError | ServerError):
-        status = 422 if isinstance(error, InputError) else 503
+        busy = 429 if isinstance(error, OverloadedError) else 503
+        status = 422 if isinstance(error, InputError) else busy
         return status, ErrorReply(error=Fault(message=str(error)))
     logger.error("A request failed", exc_info=error)
     return 500, ErrorReply(error=Fault(message="the server failed on this request: see its log"))
@@ -42,7 +43,10 @@ def json_response(reply: BaseModel, status: int = 200) -> Response:
 
 def error_response(error: Exception) -> Response:
     status, reply = describe(error)
-    return json_response(reply, status)
+    response = json_response(reply, status)
+    if status == 429:
+        response.headers["retry-after"] = "1"
+    return response
 
 
 async def limited_body(request: Request, limit: int) -> AsyncIterator[bytes]:

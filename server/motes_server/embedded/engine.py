@@ -1,6 +1,7 @@
 """The Engine protocol, on a transformers model."""
 
 import asyncio
+import itertools
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -34,6 +35,7 @@ class EmbeddedEngine:
         self._lora = LoraSwitch(model)
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="motes-engine")
         self._waiting: dict[Work, asyncio.Future[None]] = {}
+        self._turns = itertools.count()
         self._pump: asyncio.Task[None] | None = None
         self.version: str = transformers.__version__
         self.model = name
@@ -55,6 +57,8 @@ class EmbeddedEngine:
             return StopRule(self.vocabulary, decoding.stop, decoding.by_line, branch.token_ids)
 
         works = [Sampling(prompt, branch, decoding, rule(branch)) for branch in branches]
+        for rank, work in enumerate(works):
+            work.rank = rank
         await gather(map(self._run, works))
         return [Drawn(w.drawn, w.logprobs, w.reference_logprobs, w.computed_tokens) for w in works]
 
@@ -98,11 +102,16 @@ class EmbeddedEngine:
                         future.set_result(None)
 
     def _next_batch(self) -> list[Work]:
-        """The oldest work, and all with the same adapter that the cache has room for."""
+        """Adapters take turns, and so do calls: the first work of each, then the second."""
+        waiting = [work for work, future in self._waiting.items() if not future.done()]
+        if not waiting:
+            return []
+        adapters = list(dict.fromkeys(work.adapter for work in waiting))
+        adapter = adapters[next(self._turns) % len(adapters)]
         batch: list[Work] = []
         room = self._cache.capacity
-        for work, future in self._waiting.items():
-            if future.done() or (batch and work.adapter != batch[0].adapter):
+        for work in sorted(waiting, key=lambda work: work.rank):
+            if work.adapter != adapter:
                 continue
             if (room := room - work.longest) < 0 or len(batch) == MAX_BATCH:
                 break

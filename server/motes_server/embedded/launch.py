@@ -7,9 +7,10 @@ import transformers
 import uvicorn
 
 from motes.errors import InputError
+from motes_server.app import standalone_app
 from motes_server.embedded.engine import EmbeddedEngine
+from motes_server.logs import configure_logging
 from motes_server.model_check import check_model
-from motes_server.routes import standalone_app
 from motes_server.settings import Settings
 
 
@@ -23,12 +24,17 @@ def load_engine(name: str) -> EmbeddedEngine:
         tokenizer = transformers.AutoTokenizer.from_pretrained(name)
         model = transformers.AutoModelForCausalLM.from_pretrained(
             name, dtype="auto" if on_gpu else torch.float32
-        )
+        ).to("cuda" if on_gpu else "cpu")
+    except (torch.OutOfMemoryError, MemoryError) as error:
+        raise InputError(
+            f"there is too little memory for {name}: choose a smaller model"
+        ) from error
     except (OSError, ValueError) as error:
         raise InputError(f"cannot load {name}: {str(error).splitlines()[0]}") from error
-    return EmbeddedEngine(name, model.to("cuda" if on_gpu else "cpu").eval(), tokenizer)
+    return EmbeddedEngine(name, model.eval(), tokenizer)
 
 
 def launch(model: str, host: str, port: int, settings: Settings) -> None:
     app = standalone_app(load_engine(model), settings)
+    configure_logging()
     uvicorn.run(app, host=host, port=port, access_log=False)

@@ -24,6 +24,8 @@ class Work(ABC):
         """Sequences of one family attend in one call. This affects only speed."""
         self.position = len(self.token_ids) - 1
         """The first position whose logits are still wanted."""
+        self.rank = 0
+        """Its place among the work of its call."""
         self.cached: Any = None
         self.logprobs: list[float] = []
         self.computed_tokens = 0

@@ -15,6 +15,7 @@ from vllm.sampling_params import MAX_LOGPROB_TOKEN_IDS, RequestOutputKind, Sampl
 from motes.concurrency import gather
 from motes.errors import InputError, ServerError
 from motes_server.engine import Branch, Decoding, Drawn, Scored, UnfitAdapterError
+from motes_server.logs import request_id
 from motes_server.settings import Settings
 from motes_server.vllm.internals.stop_ids import guard_stop_ids
 from motes_server.vllm.options import REQUEST_PREFIX, Options
@@ -170,7 +171,7 @@ class VllmEngine:
             watermarking=False,
             skip_clone=True,
         )
-        name = f"{REQUEST_PREFIX}{next(self._request_numbers)}"
+        name = f"{REQUEST_PREFIX}{request_id.get()}-{next(self._request_numbers)}"
         outputs = self._client.generate(
             tokens_input(token_ids),
             params,

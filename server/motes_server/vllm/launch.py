@@ -2,6 +2,7 @@
 
 import importlib.metadata
 import os
+import re
 import shutil
 import sys
 from collections.abc import Sequence
@@ -18,6 +19,8 @@ EXTENSIONS = {
     "--scheduler-cls": "motes_server.vllm.internals.scheduler.make_scheduler",
     "--worker-extension-cls": "motes_server.vllm.internals.worker.LogprobsExtension",
 }
+# Without hardware support, bfloat16 is five times slower.
+CPU_FLAGS = {"--enforce-eager": "", "--dtype": "float32", "--block-size": "32"}
 
 
 def cpu_environment() -> dict[str, str]:
@@ -46,7 +49,7 @@ def _runs_on_cpu() -> bool:
 def launch(model: str, host: str, port: int, settings: Settings, flags: Sequence[str]) -> NoReturn:
     if (version := importlib.metadata.version("vllm").partition("+")[0]) != VLLM_VERSION:
         raise InputError(f"motes needs vLLM {VLLM_VERSION}, and {version} is installed")
-    given = {flag.partition("=")[0].replace("_", "-") for flag in flags}
+    given = {re.sub("^--no-", "--", flag.partition("=")[0].replace("_", "-")) for flag in flags}
     if taken := given & EXTENSIONS.keys():
         raise InputError(f"motes sets {min(taken)} itself: leave it out")
     if given.isdisjoint(
@@ -54,17 +57,20 @@ def launch(model: str, host: str, port: int, settings: Settings, flags: Sequence
     ):
         check_model(model)
 
-    defaults = {"--disable-uvicorn-access-log": ""}  # A line for every step would drown the log.
+    defaults = {
+        "--disable-uvicorn-access-log": "",  # Ours has the request id, and no line for each step.
+        "--language-model-only": "",  # Else a chat could name an image's URL for vLLM to open.
+        "--allowed-origins": "[]",  # Else any web page could read from a server on loopback.
+    }
     environment = {"VLLM_NO_USAGE_STATS": "1"}
     if settings.adapters or settings.allow_uploads:
         defaults |= {"--enable-lora": "", "--max-loras": "4", "--max-cpu-loras": "64"}
     if _runs_on_cpu():
         environment |= cpu_environment()
-        # Without hardware support, bfloat16 is five times slower.
-        defaults |= {"--enforce-eager": "", "--dtype": "float32", "--block-size": "32"}
+        defaults |= CPU_FLAGS
     chosen = {flag: value for flag, value in defaults.items() if flag not in given} | EXTENSIONS
     plugins = filter(None, [*os.environ.get("VLLM_PLUGINS", "").split(","), "motes"])
-    command = [sys.executable, "-m", "vllm.entrypoints.cli.main", "serve", model]
+    command = [sys.executable, "-m", "motes_server.vllm.main", "serve", model]
     command += ["--host", host, "--port", str(port), *flags]
     command += [word for pair in chosen.items() for word in pair if word]
     os.execve(

@@ -1,13 +1,16 @@
 """The endpoint plug-in that adds our routes to `vllm serve`."""
 
+import asyncio
 import os
+import signal
 from argparse import Namespace
 from typing import Any
 
 from fastapi import FastAPI
 from starlette.datastructures import State
 
-from motes_server import routes
+from motes_server.app import attach
+from motes_server.logs import configure_logging
 from motes_server.served_model import ServedModel
 from motes_server.settings import SETTINGS_VARIABLE, Settings
 from motes_server.vllm.engine import VllmEngine
@@ -21,9 +24,22 @@ class MotesPlugin:
         self.settings = Settings.model_validate_json(os.environ.get(SETTINGS_VARIABLE, "{}"))
 
     def attach_router(self, app: FastAPI) -> None:
-        routes.attach(app, self.settings)
+        configure_logging()
+        attach(app, self.settings)
 
     async def init_state(self, engine_client: Any, state: State, args: Namespace) -> None:
         state.motes = ServedModel(
             await VllmEngine.start(engine_client, self.settings), self.settings
         )
+
+    async def start(self, state: State) -> None:
+        """On SIGTERM vLLM would stop the engine at once, under an /smc that has steps to go."""
+
+        async def finish_then_stop() -> None:
+            await state.admission.close()
+            state.request_shutdown()
+
+        def on_sigterm() -> None:
+            self._stopping = asyncio.create_task(finish_then_stop())
+
+        asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, on_sigterm)

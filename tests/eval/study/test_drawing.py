@@ -18,7 +18,7 @@ from motes_eval.study.drawing import Drawer
 from motes_eval.study.options import Options
 from motes_eval.study.results import Cell, read_results
 from motes_eval.study.sweep import run_sweep
-from motes_server.routes import standalone_app
+from motes_server.app import standalone_app
 from motes_server.settings import Settings
 from tests.eval.study.synthetic import SETTINGS
 from tests.servers import MODEL, free_port, serving_app

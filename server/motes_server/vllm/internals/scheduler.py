@@ -12,6 +12,7 @@ from vllm.v1.core.sched.scheduler import Scheduler
 from vllm.v1.request import RequestStatus
 
 from motes_server.stopping import StopRule
+from motes_server.vllm.internals.fairness import let_small_calls_in
 from motes_server.vllm.internals.sharing import Sharing
 from motes_server.vllm.internals.tail_cache import TailCache
 from motes_server.vllm.options import drop_foreign_options, options_of
@@ -43,6 +44,10 @@ class _Stepping(Scheduler):  # type: ignore[misc]
             self.sharing.admit(request)
         else:
             super()._enqueue_waiting_request(request)
+
+    def schedule(self, *args: Any, **kwargs: Any) -> Any:
+        let_small_calls_in(self)
+        return super().schedule(*args, **kwargs)
 
     def _update_after_schedule(self, step: Any) -> None:
         super()._update_after_schedule(step)

@@ -136,6 +136,10 @@ class LogprobsExtension:
     def install_motes_logprobs(self) -> None:
         runner = self.model_runner
         sampler, execute_model = runner.sampler, runner.execute_model
+        if runner.device.type == "cpu":
+            from motes_server.vllm.internals import cpu_lora
+
+            cpu_lora.install()
         # Only the last pipeline stage samples, and each API process asks for this once.
         if sampler is None or isinstance(sampler, _Sampler):
             return

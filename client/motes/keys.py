@@ -1,0 +1,15 @@
+"""The key that guards a server."""
+
+import os
+
+from motes.errors import InputError
+
+KEY_VARIABLE = "MOTES_API_KEY"
+
+
+def api_key(given: str | None = None) -> str | None:
+    key = (given or os.environ.get(KEY_VARIABLE, "")).strip()
+    if not (key.isascii() and key.isprintable()):
+        # httpx would refuse it too, but with the key in its message.
+        raise InputError("the key must be printable ASCII")
+    return key or None
