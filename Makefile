@@ -1,5 +1,6 @@
 PYTHON ?= python3
 export PYTHON
+DATA ?= ../shared/data/ds1000/ds1000.jsonl.gz
 BIN := .venv/bin
 HAS_VLLM := $(filter Linux-x86_64,$(shell uname -s)-$(shell uname -m))
 
@@ -18,7 +19,7 @@ lint: .venv/.dev
 	$(BIN)/mypy
 
 bench: .venv/.dev vllm-cpu
-	$(BIN)/python -m benchmarks.stepping
+	$(BIN)/python -m benchmarks.against_stock $(DATA)
 
 vllm-cpu: .venv-vllm/.motes
 
