@@ -10,7 +10,7 @@ import pytest
 
 from motes_eval.ds1000 import Problem
 from motes_eval.sandbox import open_sandbox
-from tests.servers import _answers, free_port, wait_until
+from tests.servers import answers, free_port, wait_until
 
 KEY = "a key for tests"
 needs_linux = pytest.mark.skipif(sys.platform != "linux", reason="the sandbox needs Linux")
@@ -79,7 +79,7 @@ def running_service():
     command = [sys.executable, "-m", "motes", "sandbox", "serve", "--port", str(port)]
     with subprocess.Popen(command, env=os.environ | {"MOTES_SANDBOX_KEY": KEY}) as service:
         try:
-            wait_until(lambda: service.poll() is not None or _answers(url), 300)
+            wait_until(lambda: service.poll() is not None or answers(url), 300)
             assert service.poll() is None
             yield url, service
         finally:

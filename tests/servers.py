@@ -29,7 +29,7 @@ def running(command, folder):
     url, command = f"http://127.0.0.1:{port}", [*command, "--port", str(port)]
     with log.open("w") as output, subprocess.Popen(command, stdout=output, stderr=output) as server:
         try:
-            while not _answers(url):
+            while not answers(url):
                 assert server.poll() is None, log.read_text()[-4000:]
                 time.sleep(0.25)
             yield url
@@ -41,7 +41,7 @@ def running(command, folder):
                 server.kill()
 
 
-def _answers(url):
+def answers(url):
     try:
         return httpx.get(f"{url}/health").is_success
     except httpx.TransportError:
