@@ -23,3 +23,7 @@ class PotentialError(MotesError):
 
 class ServerError(MotesError):
     """The server could not be reached, or failed on a good request."""
+
+
+class OverloadedError(ServerError):
+    """The server has no room for the request just now."""

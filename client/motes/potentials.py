@@ -2,10 +2,16 @@
 
 import inspect
 import math
-from collections.abc import Awaitable
-from typing import Protocol, runtime_checkable
+from collections.abc import Awaitable, Callable
+from contextvars import ContextVar
+from typing import Any, Protocol, runtime_checkable
 
 from motes.errors import PotentialError
+
+sync_caller: ContextVar[Callable[[Callable[[str], Any], str], Awaitable[Any]]] = ContextVar(
+    "sync_caller"
+)
+"""Where set, it makes the calls of sync methods, away from the event loop."""
 
 
 @runtime_checkable
@@ -22,7 +28,11 @@ class Potential(Protocol):
 async def evaluate(potential: Potential, text: str, *, finished: bool) -> float:
     """φ(text), checked, because a bad value would spoil every weight without a sound."""
     method = "complete" if finished else "prefix"
-    value = getattr(potential, method)(text)
+    function, call = getattr(potential, method), sync_caller.get(None)
+    if call is None or inspect.iscoroutinefunction(function):
+        value = function(text)
+    else:
+        value = await call(function, text)
     if inspect.isawaitable(value):
         value = await value
     # Without the first test, float() would read a string of digits as a number.

@@ -31,7 +31,9 @@ from motes.errors import InputError
     help="Serve the LoRA adapters under this folder, by their relative paths.",
 )
 @click.option("--allow-uploads", is_flag=True, help="Let clients upload LoRA adapters.")
-@click.option("--max-particles", default=1024, type=click.IntRange(1), help="Also limits n.")
+@click.option(
+    "--max-particles", default=1024, type=click.IntRange(1, 65_536), help="Also limits n."
+)
 @click.option(
     "--max-request-tokens",
     default=2**22,

@@ -33,6 +33,7 @@ class ServedModel:
         self._most_characters = engine.context_length * max(map(len, self.vocabulary.pieces))
         # Every step of a run sends the same prompt.
         self._encode = functools.lru_cache(1024)(self._encode_prompt)
+        self._encode_long = functools.lru_cache(32)(self._encode_prompt)
 
     async def job(self, request: Generation) -> Job:
         prompt = await self.prompt(request)
@@ -63,7 +64,7 @@ class ServedModel:
             token_ids = (
                 self._encode(source or "", request.thinking)
                 if size < _LONG_TEXT
-                else await asyncio.to_thread(self._encode, source, request.thinking)
+                else await asyncio.to_thread(self._encode_long, source, request.thinking)
             )
         if not token_ids:
             raise FieldError(field, "must not be empty")

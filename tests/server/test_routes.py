@@ -194,6 +194,30 @@ async def test_the_blocking_client_works_inside_an_event_loop_with_a_mixed_poten
     assert not any("b" in particle.text for particle in reply.particles if particle.weight)
 
 
+def test_a_sync_potential_runs_on_the_callers_thread_and_can_use_the_client(url):
+    class Judge:
+        def prefix(self, text):
+            threads.add(threading.current_thread())
+            if text == "aa":
+                raise KeyError(text)
+            return client.score(prompt="a" + text, choices=["a", "b\n"]).probabilities[0]
+
+        complete = prefix
+
+    threads = set()
+    with Client(url) as client:
+        assert client.smc(prompt="a", potential=Judge(), max_tokens=1).log_z < 0
+        with pytest.raises(KeyError, match="aa"):
+            client.smc(prompt="a", potential=Judge(), max_tokens=2, particles=200, seed=0)
+    assert threads == {threading.current_thread()}
+
+
+def test_a_logprob_that_is_no_number_fails_the_run(url, engine, monkeypatch):
+    monkeypatch.setattr(engine, "next", lambda *_: [float("nan")] * 4)
+    with Client(url) as client, pytest.raises(ServerError):
+        client.smc(prompt="a", max_tokens=2)
+
+
 def test_the_client_names_a_wrong_field_before_it_sends(url):
     with Client(url) as client, pytest.raises(FieldError, match=r"^partcles: unknown field$"):
         client.smc(prompt="a", partcles=3)

@@ -19,6 +19,7 @@ BASE_MODEL = "base"
 """Names the served model without an adapter, whatever else it is called."""
 
 DEFAULT_MAX_TOKENS = 512
+LONGEST_LIST = 65_536  # Of objects. A body has room for millions, which take seconds to read.
 LOWEST_TEMPERATURE = 0.01  # vLLM would raise a lower one silently.
 
 
@@ -66,7 +67,10 @@ class Generation(Strict):
 
     prompt: str | None = None
     """Raw text. Give one of `prompt`, `messages` and `prompt_token_ids`."""
-    messages: Annotated[list[Message], Field(min_length=1, fail_fast=True)] | None = None
+    messages: (
+        Annotated[list[Message], Field(min_length=1, max_length=LONGEST_LIST, fail_fast=True)]
+        | None
+    ) = None
     """A chat, for the model's own template. A last message by the assistant is continued."""
     prompt_token_ids: TokenIds | None = None
     thinking: bool = False

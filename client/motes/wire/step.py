@@ -2,9 +2,10 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, PlainValidator
+from pydantic import Field, FiniteFloat, PlainValidator
 
 from motes.wire.base import (
+    LONGEST_LIST,
     LOWEST_TEMPERATURE,
     FinishReason,
     Generation,
@@ -53,7 +54,7 @@ class ParticleState(Strict):
 
 
 class StepRequest(Stepping):
-    particles: list[ParticleState] = Field(min_length=1, fail_fast=True)
+    particles: list[ParticleState] = Field(min_length=1, max_length=LONGEST_LIST, fail_fast=True)
 
 
 class Extension(Reply):
@@ -61,9 +62,9 @@ class Extension(Reply):
     """The new tokens."""
     text: str
     """The new text. Half a character, or what may become a stop string, comes in a later step."""
-    log_q: float
+    log_q: FiniteFloat
     """The log probability of the new tokens under the distribution that they were drawn from."""
-    log_p: float
+    log_p: FiniteFloat
     """The same under the target."""
     finish_reason: FinishReason | None
     """Null while the particle can go on."""

@@ -11,6 +11,7 @@ import tempfile
 from pathlib import Path
 
 _CAUSE_FILE = "MOTES_CAUSE_FILE"
+_ENGINE_DIED = "the engine died: the cause is in the log above"
 _OUT_OF_MEMORY = re.compile(
     r"out of memory|free memory|available memory|KV cache memory"
     r"|memory.utilization|allocate memory",
@@ -40,6 +41,11 @@ def note_first_cause() -> None:
         logging.getLogger("vllm").addHandler(_FirstCause(logging.ERROR))
 
 
+def note_engine_death() -> None:
+    if _CAUSE_FILE in os.environ:
+        Path(os.environ[_CAUSE_FILE]).write_text(_ENGINE_DIED)
+
+
 def main() -> None:
     from vllm.entrypoints.cli.main import main as vllm_main
 
@@ -49,6 +55,8 @@ def main() -> None:
             vllm_main()
         except Exception as error:
             sys.exit(f"Error: {advice(causes.read() or str(error) or repr(error))}")
+        if causes.read() == _ENGINE_DIED:  # vLLM would exit with 0, and nothing would restart it.
+            sys.exit(f"Error: {_ENGINE_DIED}")
 
 
 if __name__ == "__main__":

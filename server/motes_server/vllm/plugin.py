@@ -14,6 +14,7 @@ from motes_server.logs import configure_logging
 from motes_server.served_model import ServedModel
 from motes_server.settings import SETTINGS_VARIABLE, Settings
 from motes_server.vllm.engine import VllmEngine
+from motes_server.vllm.main import note_engine_death
 
 
 class MotesPlugin:
@@ -43,3 +44,7 @@ class MotesPlugin:
             self._stopping = asyncio.create_task(finish_then_stop())
 
         asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, on_sigterm)
+
+    async def stop(self, state: State) -> None:
+        if state.engine_client.errored and not state.draining:
+            note_engine_death()
