@@ -104,9 +104,11 @@ def serve(host: str, port: int, workers: int | None) -> None:
 async def _serve(host: str, port: int, workers: int | None, key: str) -> None:
     import uvicorn
 
+    from motes_eval.sandbox.local import LocalSandbox
     from motes_eval.sandbox.service import create_app
 
     async with open_sandbox(workers=workers) as local:
+        assert isinstance(local, LocalSandbox)
         app = create_app(local, key)
         config = uvicorn.Config(app, host, port, access_log=False, timeout_graceful_shutdown=3)
         await uvicorn.Server(config).serve()

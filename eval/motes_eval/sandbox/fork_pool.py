@@ -21,6 +21,10 @@ class ForkPool:
         self._starting: dict[WarmSet, asyncio.Task[None]] = {}
         self._open: set[ForkClient] = set()
 
+    @property
+    def running(self) -> int:
+        return sum(server.running for server in self._open)
+
     async def run(self, program: Program) -> Verdict:
         """The verdict that the whole pinned environment gives, however little was installed."""
         warm = warm_set(program)

@@ -24,7 +24,7 @@ RUNNER_FILES = ("runner/*.py", "fork_client.py", "outcome.py", "warm_sets.py")
 
 class LocalSandbox:
     def __init__(self, environment: Environment, pool: ForkPool, cache: VerdictCache) -> None:
-        self.executed = 0  # Programs that were really run.
+        self.executed = self.cache_hits = 0
         self._environment, self._pool, self._cache = environment, pool, cache
         self._versions = {
             "python": environment.python_version(),
@@ -36,6 +36,15 @@ class LocalSandbox:
         self._running: dict[bytes, asyncio.Task[Verdict]] = {}
         self._waiting: Counter[bytes] = Counter()
 
+    @property
+    def running(self) -> int:
+        return self._pool.running
+
+    @property
+    def waiting(self) -> int:
+        """Distinct programs that wait for a worker or for a fork server."""
+        return max(len(self._running) - self.running, 0)
+
     async def versions(self) -> dict[str, str]:
         return dict(self._versions)
 
@@ -44,6 +53,7 @@ class LocalSandbox:
         data = {each.file: await self._digest(each) for each in example_data.mentioned_in(text)}
         key = hashlib.sha256(f"{self._identity}{data}{text}".encode()).digest()
         if verdict := self._cache.get(key):
+            self.cache_hits += 1
             return verdict
         if key not in self._running:
             absent = [file for file, digest in data.items() if digest is None]

@@ -1,5 +1,6 @@
 import subprocess
 import sys
+import uuid
 
 import httpx
 import psutil
@@ -54,6 +55,18 @@ def test_a_bad_request_names_its_field(body, field):
     with serving_app(create_app(Counting(), KEY)) as url:
         reply = httpx.post(f"{url}/run", json=body, headers={"authorization": f"Bearer {KEY}"})
     assert (reply.status_code, reply.json()["error"]["field"]) == (422, field)
+
+
+async def test_metrics_count_runs_and_cache_hits():
+    program = Program(source=f"# {uuid.uuid4()}")
+    with running_service() as (url, _):
+        async with RemoteSandbox(url, KEY) as remote:
+            for _ in range(3):
+                await remote.run(program)
+        assert httpx.get(f"{url}/metrics").status_code == 401
+        text = httpx.get(f"{url}/metrics", headers={"authorization": f"Bearer {KEY}"}).text
+    for line in ("executed_total 1.0", "cache_hits_total 2.0", "waiting 0.0", "running 0.0"):
+        assert f"motes_sandbox_{line}" in text
 
 
 async def test_services_share_the_programs_and_each_sees_its_own_again():
