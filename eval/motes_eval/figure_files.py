@@ -130,6 +130,10 @@ def _format(axis: Axis, axes: Axes, layout: dict[str, Any], name: str) -> None:
         axis.set_major_formatter(PercentFormatter(1))
     if "tickvals" in layout:
         axis.set_ticks(layout["tickvals"], map(_text, layout.get("ticktext", layout["tickvals"])))
+        if name == "x" and sum(len(label.get_text()) for label in axis.get_ticklabels()) > 40:
+            axis.set_tick_params(labelrotation=45)
+    if layout.get("rangemode") == "tozero" and min(axis.get_view_interval()) > 0:
+        axes.set(**{f"{name}lim": (0, None)})
     if "range" in layout:
         axes.set(**{f"{name}lim": layout["range"]})
 

@@ -2,13 +2,13 @@
 
 from collections import Counter
 
-from motes_eval.page import Block, Table
+from motes_eval.page import Block, Folded, Table
 from motes_eval.statistics import RESAMPLES, SEED
 from motes_eval.study.results import Results
 
 
 def methods(results: Results) -> list[Block]:
-    versions = sorted(results.manifest.versions.items())
+    versions = [(name, " and ".join(seen)) for name, seen in results.manifest.versions.items()]
     return [
         _problems(results),
         _sampling(results),
@@ -29,7 +29,10 @@ def methods(results: Results) -> list[Block]:
             ["Checkpoint", "Training steps", "Adapter"],
             [[each.name, each.iteration, each.adapter] for each in results.checkpoints],
         ),
-        "Software: " + ", ".join(f"{name} {' and '.join(seen)}" for name, seen in versions) + ".",
+        "Software: "
+        + ", ".join(f"{name} {seen}" for name, seen in versions if not name.startswith("sandbox"))
+        + ".",
+        Folded("All versions, with the sandbox's", [Table(["Library", "Version"], versions)]),
     ]
 
 
@@ -38,8 +41,11 @@ def target_sentence(results: Results) -> str:
     aim = "the base model" if settings.target == "base" else "the checkpoint itself"
     temperature = settings.target_temperature or settings.temperature
     power = f", raised to the power {settings.target_power:g}" if settings.target_power != 1 else ""
+    proposal = (
+        "Each checkpoint is a proposal." if results.best else "The base model is the proposal."
+    )
     return (
-        f"Each checkpoint is a proposal. The target is {aim} at temperature "
+        f"{proposal} The target is {aim} at temperature "
         f"{temperature:g}{power}, times the no-error potential."
     )
 
@@ -52,7 +58,7 @@ def _problems(results: Results) -> str:
         if plan.split_seed is None
         else f"a split with seed {plan.split_seed} that keeps each family of rewrites on one side"
     )
-    side = "both sides" if plan.prompts == "all" else f"the {plan.prompts} side"
+    source = "the whole file" if plan.prompts == "all" else f"the {plan.prompts} side of {split}"
     subset = f" They are a seeded subset of at most {plan.limit}, balanced by library." * bool(
         plan.limit
     )
@@ -60,7 +66,7 @@ def _problems(results: Results) -> str:
     return (
         f"There are {len(results.prompts)} prompts in the format of DS-1000 (Lai et al., arXiv "
         f"2211.11501): {', '.join(f'{name} {size}' for name, size in sorted(sizes.items()))}. They "
-        f"come from {side} of {split}.{subset}{short} The data's hash is {settings.data_hash}, and "
+        f"come from {source}.{subset}{short} The data's hash is {settings.data_hash}, and "
         f"the split's is {settings.split_hash}."
     )
 

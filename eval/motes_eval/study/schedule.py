@@ -50,3 +50,7 @@ def programs_in(groups: Iterable[list[Job]]) -> int:
 
 def programs_per_prompt(plan: Plan) -> int:
     return sum(plan.particles) * plan.runs + plan.iid
+
+
+def programs_in_plan(plan: Plan) -> int:
+    return len(plan.checkpoints) * len(plan.problem_ids) * programs_per_prompt(plan)
