@@ -86,25 +86,32 @@ async def with_plain_fork_server(runs, workers):
     return seconds, statuses, statuses.total()
 
 
+def timed(name, work):
+    seconds, statuses, executed = asyncio.run(work)
+    print(f"{name} {seconds:6.1f} s {executed:6} programs run  {dict(statuses)}", flush=True)
+    return seconds
+
+
 @click.command(help=__doc__)
 @click.argument("run_folder", type=Path)
 @click.argument("problems", type=Path)
 @click.option("--workers", default=len(os.sched_getaffinity(0)))
-def main(run_folder, problems, workers):
+@click.option("--limit", type=int, help="Replay only the problems that were recorded first.")
+def main(run_folder, problems, workers, limit):
     problems = {problem.id: problem for problem in load_problems(problems)}
     draws = [draw for draw in read_records(run_folder, DRAWS, Draw) if draw.method == "smc"]
+    chosen = list(dict.fromkeys(draw.problem_id for draw in draws))[:limit]
+    draws = [draw for draw in draws if draw.problem_id in chosen]
     runs = [(problems[draw.problem_id], checks_of(draw)) for draw in draws]
     sizes = sorted({draw.particles for draw in draws})
-    print(f"{len(runs)} runs on {len({draw.problem_id for draw in draws})} problems, M = {sizes}")
+    print(f"{len(runs)} runs on {len(chosen)} problems, M = {sizes}")
     with (
         tempfile.TemporaryDirectory() as empty,
         patch("motes_eval.sandbox.local.cache_folder", lambda: Path(empty)),
     ):
-        ours = asyncio.run(with_motes(runs, workers))
-    plain = asyncio.run(with_plain_fork_server(runs, workers))
-    for name, (seconds, statuses, executed) in (("motes", ours), ("plain", plain)):
-        print(f"{name} {seconds:6.1f} s {executed:6} programs run  {dict(statuses)}")
-    print(f"speed-up {plain[0] / ours[0]:.1f}")
+        ours = timed("motes", with_motes(runs, workers))
+    plain = timed("plain", with_plain_fork_server(runs, workers))
+    print(f"speed-up {plain / ours:.1f}")
 
 
 if __name__ == "__main__":
