@@ -11,7 +11,7 @@ read is thus also charged for those tokens, and for one more HTTP call.
 import argparse
 import time
 
-from transformers import AutoTokenizer
+from tokenizers import Tokenizer
 
 import motes
 
@@ -33,7 +33,7 @@ def main():
 
     with motes.Client(options.url) as client:
         health = client.health()
-        tokenizer = AutoTokenizer.from_pretrained(health.model)
+        tokenizer = Tokenizer.from_pretrained(health.model)
         chat = {"messages": [{"role": "user", "content": PROMPT}]}
         client.sample(**chat, max_tokens=2)
         started = time.perf_counter()
@@ -43,7 +43,7 @@ def main():
         print(f"{health.engine}: {options.n} samples, {tokens} tokens, {sampling:.2f} s")
 
         for name, (line, spec) in READS.items():
-            ending = tokenizer.encode(line, add_special_tokens=False)
+            ending = tokenizer.encode(line, add_special_tokens=False).ids
             samples = [sample.token_ids + ending for sample in drawn.samples]
             started = time.perf_counter()
             reply = client.score(**chat, samples=samples, confidence=spec)

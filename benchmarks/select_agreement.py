@@ -2,13 +2,15 @@
 
     python benchmarks/select_agreement.py ds1000.jsonl.gz answers/*.jsonl --out pool.jsonl
 
-Verdicts are cached, so a stopped run goes on where it was.
+Where all answers are right, or all wrong, every selector scores the same, so their outputs are
+not computed. Verdicts are cached, so a stopped run goes on where it was.
 """
 
 import argparse
 import asyncio
 from pathlib import Path
 
+from motes.concurrency import gather
 from motes.sandbox import EnvironmentFault
 from motes.selection.recipe import Policy
 from motes_eval.ds1000 import extract_answer, grade, libraries_of, load_problems, output_digest
@@ -21,11 +23,19 @@ from motes_eval.select.report import headline
 from motes_eval.statistics import paired_difference
 
 
-async def judge(sandbox, answer):
-    output = await output_digest(sandbox, answer.problem, answer.text)
-    verdict = await grade(sandbox, answer.problem, answer.text)
-    code = extract_answer(answer.text)
-    return Entry(answer=code, correct=verdict.passed, valid=output is not None, output=output)
+async def judge(sandbox, answers):
+    verdicts = await gather(grade(sandbox, each.problem, each.text) for each in answers)
+    entries = [
+        Entry(answer=extract_answer(answer.text), correct=verdict.passed)
+        for answer, verdict in zip(answers, verdicts, strict=True)
+    ]
+    if len({entry.correct for entry in entries}) == 1:
+        return entries
+    outputs = await gather(output_digest(sandbox, each.problem, each.text) for each in answers)
+    return [
+        entry.model_copy(update={"valid": output is not None, "output": output})
+        for entry, output in zip(entries, outputs, strict=True)
+    ]
 
 
 async def build_pool(problems, answer_sets, workers):
@@ -35,7 +45,7 @@ async def build_pool(problems, answer_sets, workers):
             for problem in problems:
                 answers = [each[problem.id] for each in answer_sets]
                 try:
-                    samples = await asyncio.gather(*(judge(sandbox, each) for each in answers))
+                    samples = await judge(sandbox, answers)
                     pool.append(Problem(id=problem.id, group=problem.library, samples=samples))
                 except EnvironmentFault as fault:
                     bar.write(f"Problem {problem.id} is left out: {fault}")
