@@ -108,7 +108,8 @@ def test_the_services_own_commands_serve_python_runs(container, tmp_path, monkey
         with running(command, tmp_path / "server") as url:
             for name, address in [("sandbox", sandbox), ("server-cpu", url)]:
                 _, *check = services[name]["healthcheck"]["test"]
-                listening = f"http://127.0.0.1:{services[name]['command'][services[name]['command'].index('--port') + 1]}"
+                command = services[name]["command"]
+                listening = f"http://127.0.0.1:{command[command.index('--port') + 1]}"
                 subprocess.run([word.replace(listening, address) for word in check], check=True)
 
             def log_z(setup):

@@ -4,13 +4,16 @@ import asyncio
 import contextlib
 import os
 import subprocess
+from pathlib import Path
 
 import httpx
 import psutil
 import pytest
+import torch
 import transformers
 
-from motes import AsyncClient
+from motes import AsyncClient, Client
+from tests.reference import Reference
 from tests.servers import MODEL, answers, free_port, wait_until
 
 KEY = "key-that-no-log-may-hold"
@@ -33,15 +36,14 @@ def tiny(tmp_path_factory):
 def start(vllm_python, tiny, tmp_path):
     with contextlib.ExitStack() as stack:
 
-        def start(*flags, **environment):
+        def start(*flags, model=(tiny, "--load-format=dummy"), **environment):
             port, log = free_port(), tmp_path / "server.log"
             command = [
                 vllm_python,
                 "-m",
                 "motes",
                 "serve",
-                tiny,
-                "--load-format=dummy",
+                *model,
                 f"--port={port}",
                 *flags,
             ]
@@ -75,8 +77,36 @@ async def test_the_key_guards_vllms_routes_and_sigterm_lets_a_run_finish(start):
     assert KEY not in log.read_text()
 
 
-def test_the_process_ends_with_an_error_when_the_engine_dies(start):
-    process, url, _ = start()
+def test_a_hybrid_steps_on_its_cache_and_a_dead_engine_ends_the_process(start, tmp_path):
+    torch.manual_seed(0)
+    config = transformers.Qwen3_5TextConfig(
+        vocab_size=512, hidden_size=128, intermediate_size=128, num_hidden_layers=2, head_dim=64,
+        num_attention_heads=2, num_key_value_heads=1, max_position_embeddings=2048,
+        layer_types=["linear_attention", "full_attention"], linear_num_key_heads=2,
+        linear_num_value_heads=2, initializer_range=0.06,
+    )  # fmt: skip
+    model = transformers.Qwen3_5ForCausalLM(config).bfloat16()
+    model.save_pretrained(tmp_path / "hybrid")
+    plain = Reference(model.float(), transformers.AutoTokenizer.from_pretrained(MODEL))
+    plain.tokenizer.save_pretrained(tmp_path / "hybrid")
+    stand_ins = str(Path(__file__).with_name("without_torchvision"))
+    process, url, _ = start("--dtype=bfloat16", model=[tmp_path / "hybrid"], PYTHONPATH=stand_ins)
+
+    prompt, tokens, computed = list(range(50, 450)), [], []
+    with Client(url) as client:
+        for seed in range(4):
+            particles = [{"token_ids": tokens, "seed": seed}]
+            reply = client.step(
+                prompt_token_ids=prompt, particles=particles, step=12, temperature=0.6
+            )
+            (new,) = reply.particles
+            expected = sum(plain.logprobs(prompt + tokens, new.token_ids, 0.6))
+            assert new.log_q == pytest.approx(expected, abs=0.25)  # Twelve tokens in bfloat16.
+            tokens = tokens + new.token_ids
+            computed.append(reply.usage.computed_tokens)
+    assert computed[0] > 400
+    assert max(computed[1:]) < 2 * 12 + 16
+
     (engine,) = (
         each for each in psutil.Process(process.pid).children() if "EngineCore" in each.name()
     )

@@ -10,12 +10,12 @@ from motes.errors import InputError
 from motes_server.app import standalone_app
 from motes_server.embedded.engine import EmbeddedEngine
 from motes_server.logs import configure_logging
-from motes_server.model_check import check_model
+from motes_server.model_config import find_config
 from motes_server.settings import Settings
 
 
 def load_engine(name: str) -> EmbeddedEngine:
-    check_model(name)
+    find_config(name)
     on_gpu = torch.cuda.is_available()
     if "OMP_NUM_THREADS" not in os.environ:
         # A thread that has to share its core with the client or sandbox stalls all the others.

@@ -6,12 +6,14 @@ import re
 import shutil
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 from typing import NoReturn
 
+import orjson
 import psutil
 
 from motes.errors import InputError
-from motes_server.model_check import check_model
+from motes_server.model_config import find_config
 from motes_server.settings import SETTINGS_VARIABLE, Settings
 
 VLLM_VERSION = "0.36.0"
@@ -46,16 +48,24 @@ def _runs_on_cpu() -> bool:
     )
 
 
+def _is_hybrid(config: Path) -> bool:
+    """Recurrent layers beside full attention, as in Qwen3.5."""
+    try:
+        fields = orjson.loads(config.read_bytes())
+    except orjson.JSONDecodeError:
+        return False  # vLLM reads it too, and more leniently.
+    layers = fields.get("text_config", fields).get("layer_types") or []
+    return set(layers) == {"linear_attention", "full_attention"}
+
+
 def launch(model: str, host: str, port: int, settings: Settings, flags: Sequence[str]) -> NoReturn:
     if (version := importlib.metadata.version("vllm").partition("+")[0]) != VLLM_VERSION:
         raise InputError(f"motes needs vLLM {VLLM_VERSION}, and {version} is installed")
     given = {re.sub("^--no-", "--", flag.partition("=")[0].replace("_", "-")) for flag in flags}
     if taken := given & EXTENSIONS.keys():
         raise InputError(f"motes sets {min(taken)} itself: leave it out")
-    if given.isdisjoint(
-        {"--revision", "--hf-token", "--hf-config-path", "--load-format", "--config"}
-    ):
-        check_model(model)
+    elsewhere = given & {"--revision", "--hf-token", "--hf-config-path", "--config"}
+    config = None if elsewhere else find_config(model)
 
     defaults = {
         "--disable-uvicorn-access-log": "",  # Ours has the request id, and no line for each step.
@@ -65,6 +75,9 @@ def launch(model: str, host: str, port: int, settings: Settings, flags: Sequence
     environment = {"VLLM_NO_USAGE_STATS": "1"}
     if settings.adapters or settings.allow_uploads:
         defaults |= {"--enable-lora": "", "--max-loras": "4", "--max-cpu-loras": "64"}
+    if config and _is_hybrid(config):
+        # Its blocks hold hundreds of tokens, which each step would compute again.
+        defaults["--prefix-match-unit"] = "16"
     if _runs_on_cpu():
         environment |= cpu_environment()
         defaults |= CPU_FLAGS
