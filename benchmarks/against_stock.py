@@ -14,6 +14,7 @@ import re
 import statistics
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -40,6 +41,7 @@ class Workload:
 
 WORKLOADS = {
     "stepping": Workload(4, 10, (("stock", "n"), ("unshared", "/step"), ("motes", "/step"))),
+    "stepping-8": Workload(8, 10, (("stock", "n"), ("motes", "/step"))),
     "sample": Workload(3, 50, (("stock", "n"), ("motes", "/sample"))),
     "smc": Workload(4, 20, (("stock", "n"), ("motes", "/smc"))),
 }
@@ -104,9 +106,9 @@ async def measure(url, way, samples, requests):
 @contextlib.contextmanager
 def started(names):
     os.environ |= cpu_environment() | {"VLLM_SERVER_DEV_MODE": "1", "VLLM_CPU_KVCACHE_SPACE": "2"}
-    with contextlib.ExitStack() as stack:
-        urls = {}
-        for name in names:
+    with contextlib.ExitStack() as stack, ThreadPoolExecutor() as threads:
+
+        def start(name):
             folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
             if name == "stock":
                 flags = [word for pair in CPU_FLAGS.items() for word in pair if word]
@@ -116,9 +118,11 @@ def started(names):
             else:
                 flags = ["--no-share-prefixes"] if name == "unshared" else []
                 server = running_server(VLLM_PYTHON, MODEL, flags, folder)
-            urls[name] = stack.enter_context(server)
-            asyncio.run(stock_n(urls[name], 2, {"prompt": "Warm up", "max_tokens": 4}))
-        yield urls
+            url = stack.enter_context(server)
+            asyncio.run(stock_n(url, 2, {"prompt": "Warm up", "max_tokens": 4}))
+            return url
+
+        yield dict(zip(names, threads.map(start, names), strict=True))
 
 
 def compare(name, urls, problems, rounds, max_tokens):
