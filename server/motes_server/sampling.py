@@ -41,7 +41,7 @@ class _Drawing:
         job, vocabulary, stop = self.job, self.model.vocabulary, self.job.decoding.stop
         slots = range(len(self.samples), count)
         branches = [Branch((), job.max_tokens, derive_seed(self.seed, slot)) for slot in slots]
-        draws = await self.model.engine.generate(job.prompt, branches, job.decoding)
+        draws = await self.model.generate(job, branches)
         self._computed_tokens += sum(drawn.computed_tokens for drawn in draws)
         written = [
             Written(
@@ -78,7 +78,6 @@ class _Drawing:
 
 
 async def sample(model: ServedModel, request: SampleRequest) -> SampleReply:
-    model.check_count("n", request.n)
     check_reads(model, request.n, request.confidence)
     drawing, select = _Drawing(model, request, await model.job(request)), request.select
     if select is None:

@@ -114,14 +114,14 @@ def test_the_services_own_commands_serve_python_runs(container, tmp_path, monkey
 
             def log_z(setup):
                 request = {
-                    "prompt": "b = a + 1\nprint(b)\nb = a + 1\nprint(b)\n",
+                    "prompt": "go()\n" * 6,
                     "potential": {"kind": "python-runs", "setup": setup},
                     "particles": 2,
                     "temperature": 0,
-                    "max_tokens": 7,
+                    "max_tokens": 2,
                 }
                 return httpx.post(f"{url}/smc", json=request, timeout=None).json()["log_z"]
 
-            assert (log_z("a = 1"), log_z("")) == (0, None)
+            assert (log_z("def go(): pass"), log_z("")) == (0, None)
     key = (tmp_path / "key").read_text().strip()
     assert not any(key in log.read_text() for log in tmp_path.rglob("server.log"))
