@@ -53,6 +53,7 @@ class ForkClient:
     def __init__(self, environment: Environment, warm: WarmSet) -> None:
         self.layers = environment.layers()
         self.running = 0
+        self._is_serving = False
         self._home = tempfile.TemporaryDirectory(prefix="motes-", ignore_cleanup_errors=True)
         self._control, theirs = _socket_pair()
         layers, data = list(map(str, self.layers)), str(environment.data)
@@ -80,6 +81,7 @@ class ForkClient:
     async def started(self) -> frozenset[str]:
         """Wait for the imports. Returns the pinned modules that they missed."""
         greeting = await _receive(self._control)
+        self._is_serving = True
         if "unavailable" in greeting:
             raise IsolationUnavailable(greeting["unavailable"])
         if "fault" in greeting and not greeting["missing"]:
@@ -111,8 +113,8 @@ class ForkClient:
 
     async def close(self) -> None:
         self._control.close()
-        if not self.running:
-            self.process.kill()  # It may be deep in an import, and has nothing to clean up.
+        if not self._is_serving:  # It may be deep in an import, and has no program to end.
+            self.process.kill()
         await asyncio.to_thread(self.process.wait)
         self._home.cleanup()
 

@@ -236,3 +236,15 @@ async def test_a_program_whose_caller_gives_up_is_ended(sandbox):
         await asyncio.sleep(0.01)
     running.cancel()
     await asyncio.to_thread(wait_until, lambda: len(descendants()) == len(before))
+
+
+async def test_closing_just_after_a_cancel_leaves_no_process():
+    async with open_sandbox(cache=False) as sandbox:
+        before = descendants()
+        program = Program(source="import os, time; os.fork(); time.sleep(60)", seconds=60)
+        running = asyncio.create_task(sandbox.run(program))
+        while len(started := descendants() - before) < 2:
+            await asyncio.sleep(0.01)
+        running.cancel()
+        await asyncio.wait([running])
+    assert not any(process.is_running() for process in started)
