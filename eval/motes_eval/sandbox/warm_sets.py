@@ -37,18 +37,21 @@ SKLEARN = (
     "importlib.resources.readers",
 )
 MATPLOTLIB = (*NUMPY, "matplotlib.pyplot")
-# The first library that a program uses picks the set, and pandas joins it if used. Any other
-# library is imported in the fork.
-WARM_SETS: dict[str, WarmSet] = {
+# A program gets the first library that it uses from each of these. Any other is imported in the
+# fork, which keeps the number of servers small.
+COMPUTING: dict[str, WarmSet] = {
     "tensorflow": (*NUMPY, "tensorflow"),
     "torch": (*NUMPY, "torch", "torch.distributed.tensor"),
-    "seaborn": (*MATPLOTLIB, *PANDAS, "seaborn"),
-    "matplotlib": MATPLOTLIB,
     "sklearn": SKLEARN,
     "scipy": SCIPY,
-    "pandas": PANDAS,
     "numpy": NUMPY,
 }
+PLOTTING: dict[str, WarmSet] = {
+    "seaborn": (*MATPLOTLIB, *PANDAS, "seaborn"),
+    "matplotlib": MATPLOTLIB,
+}
+TABLES: dict[str, WarmSet] = {"pandas": PANDAS}
+WARM_SETS = COMPUTING | PLOTTING | TABLES
 # Installed with a warm set because its imports look for them. Each would be found missing and
 # installed anyway, at the cost of another start.
 LOOKED_FOR = {
@@ -70,12 +73,13 @@ def imported_by(text: str) -> set[str]:
 
 def warm_set(program: Program) -> WarmSet:
     used = {*program.libraries, *imported_by(program.source), *imported_by(program.driver)}
-    library = next((library for library in WARM_SETS if library in used), None)
-    if library == "sklearn" and SKLEARN_BY_ATTRIBUTE.search(program.source):
+    if "sklearn" in used and SKLEARN_BY_ATTRIBUTE.search(program.source):
         # After a bare `import sklearn`, `sklearn.svm` is an error that loading it would hide.
-        library = "scipy"
-    modules = WARM_SETS[library] if library else BARE
-    return tuple(dict.fromkeys(modules + PANDAS * ("pandas" in used)))
+        used = used - {"sklearn"} | {"scipy"}
+    modules: WarmSet = BARE
+    for choices in (COMPUTING, PLOTTING, TABLES):
+        modules += next((choices[library] for library in choices if library in used), ())
+    return tuple(dict.fromkeys(modules))
 
 
 def modules_for(names: Iterable[str]) -> set[str]:
