@@ -27,7 +27,6 @@ from motes_eval.records import read_records
 from motes_eval.sandbox import open_sandbox
 from motes_eval.sandbox.environment import Environment
 from motes_eval.sandbox.fork_pool import ForkPool
-from motes_eval.sandbox.warm_sets import imported_by
 from motes_eval.study.stored import DRAWS, Draw
 
 
@@ -68,19 +67,18 @@ async def with_motes(runs, workers):
         return *await replay(runs, check), sandbox.executed
 
 
+def whole_prefix(problem, text, finished):
+    """The plain check: run all the lines so far."""
+    frame = frame_of(problem.code_context)
+    code = frame.kept(extract_answer(text if finished else complete_lines(text)))
+    source = (frame.head + code + frame.tail * finished).removeprefix(frame.setup)
+    return driven(source, frame.driver, frame.libraries, CHECK_SECONDS)
+
+
 async def with_plain_fork_server(runs, workers):
     pool = ForkPool(Environment.default(), workers)
-
-    def check(problem, text, finished):
-        frame = frame_of(problem.code_context)
-        code = frame.kept(extract_answer(text if finished else complete_lines(text)))
-        source = (frame.head + code + frame.tail * finished).removeprefix(frame.setup)
-        return pool.run(
-            driven(source, frame.driver, imported_by(problem.code_context), CHECK_SECONDS)
-        )
-
     try:
-        seconds, statuses = await replay(runs, check)
+        seconds, statuses = await replay(runs, lambda *check: pool.run(whole_prefix(*check)))
     finally:
         await pool.close()
     return seconds, statuses, statuses.total()

@@ -28,6 +28,13 @@ def complete_lines(text: str) -> str:
     return text[: text.rfind("\n") + 1]
 
 
+def rows_with_code(lines: list[str]) -> list[int]:
+    """All but the blank and comment lines, unless one of those may be part of a string."""
+    if any(mark in line for line in lines for mark in ('"""', "'''", "\\\n")):
+        return list(range(len(lines)))
+    return [row for row, line in enumerate(lines) if line.lstrip(" \t")[:1] not in ("\n", "#")]
+
+
 def before_last_statement(lines: list[str]) -> str:
     """All that comes before the last top-level statement, with its decorators and clauses."""
     start, decorated = 0, False

@@ -30,6 +30,8 @@ def unmendable_error(prefix: str) -> Verdict | None:
     """A syntax error in these complete lines that no continuation can mend, if there is one."""
     lines = source_lines(prefix)
     whole = "".join(lines)
+    if not syntax_error(whole):  # The usual case, which needs no tree.
+        return None
     try:
         parse(whole, PyCF_ALLOW_INCOMPLETE_INPUT)
     except REJECTIONS as error:
@@ -53,11 +55,16 @@ def closed_statements(prefix: str) -> str:
 
     A compound statement is closed only once the next top-level statement begins: an open `while`
     may hang only because its last line has not arrived. The result ends with the last statement
-    that can raise, so a comment, a blank line or a plain `def` does not make a new program.
+    that can raise, so a comment, a plain `def` or a repeated import does not make a new program.
     """
     lines = source_lines(prefix)
     statements = _closed(lines)
-    while statements and _cannot_raise(statements[-1]):
+    first_imports: dict[str, ast.stmt] = {}
+    for statement in statements:
+        if isinstance(statement, ast.Import):
+            for alias in statement.names:
+                first_imports.setdefault(alias.name, statement)
+    while statements and _cannot_raise(statements[-1], first_imports):
         statements.pop()
     return _text_of(statements, lines)
 
@@ -84,8 +91,10 @@ def _text_of(statements: list[ast.stmt], lines: list[str]) -> str:
     return text + "\n" if text.endswith("\\\n") else text
 
 
-def _cannot_raise(statement: ast.stmt) -> bool:
+def _cannot_raise(statement: ast.stmt, first_imports: dict[str, ast.stmt]) -> bool:
     match statement:
+        case ast.Import(names=names):
+            return all(first_imports[alias.name] is not statement for alias in names)
         case ast.Pass() | ast.Expr(value=ast.Constant()):
             return True
         case ast.FunctionDef(decorator_list=[], returns=None, args=arguments):

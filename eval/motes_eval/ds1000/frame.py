@@ -8,6 +8,7 @@ from functools import cached_property, lru_cache
 from motes.python_lines import source_lines
 from motes.python_prefix import closed_statements, parse
 from motes.sandbox import EnvironmentFault, Verdict
+from motes_eval.sandbox.warm_sets import imported_by
 
 DRIVER = """
 inputs = {{}}
@@ -24,6 +25,7 @@ class Frame:
     tail: str  # What follows the answer, and leaves `result`.
     dropped: tuple[str, ...]  # The tests leave out an answer's lines that hold one of these.
     first_input: str  # Code that leaves `test_input`, and holds no test and no expected output.
+    libraries: frozenset[str]
 
     @cached_property
     def setup(self) -> str:
@@ -68,7 +70,7 @@ def frame_of(code_context: str) -> Frame:
         raise EnvironmentFault(verdict) from None
     # A few tails hold a test. Its expression may still raise, but its truth no longer counts.
     tail = re.sub(r"(?m)^( *)assert ", r"\1_ = ", tail)
-    return Frame(head, tail, tuple(dropped), first_input)
+    return Frame(head, tail, tuple(dropped), first_input, frozenset(imported_by(code_context)))
 
 
 def _name(statement: ast.stmt) -> str | None:

@@ -1,5 +1,6 @@
 """Which modules a program's fork server has loaded. The choice depends on the program alone."""
 
+import itertools
 import re
 from collections.abc import Iterable
 
@@ -40,24 +41,25 @@ MATPLOTLIB = (*NUMPY, "matplotlib.pyplot")
 # A program gets the first library that it uses from each of these. Any other is imported in the
 # fork, which keeps the number of servers small.
 COMPUTING: dict[str, WarmSet] = {
-    "tensorflow": (*NUMPY, "tensorflow"),
+    "tensorflow": (*MATPLOTLIB, *PANDAS, "tensorflow"),  # Its own import looks for both.
     "torch": (*NUMPY, "torch", "torch.distributed.tensor"),
     "sklearn": SKLEARN,
     "scipy": SCIPY,
     "numpy": NUMPY,
 }
 PLOTTING: dict[str, WarmSet] = {
-    "seaborn": (*MATPLOTLIB, *PANDAS, "seaborn"),
+    "seaborn": (*MATPLOTLIB, *PANDAS, *SCIPY, "seaborn"),
     "matplotlib": MATPLOTLIB,
 }
 TABLES: dict[str, WarmSet] = {"pandas": PANDAS}
 WARM_SETS = COMPUTING | PLOTTING | TABLES
+_IMPORT_ORDER = tuple(dict.fromkeys(itertools.chain(*WARM_SETS.values())))
 # Installed with a warm set because its imports look for them. Each would be found missing and
 # installed anyway, at the cost of another start.
 LOOKED_FOR = {
     "scipy": ("packaging",),
-    "seaborn": ("scipy", "statsmodels"),
-    "tensorflow": ("scipy", "matplotlib", "sklearn"),
+    "seaborn": ("statsmodels",),
+    "tensorflow": ("scipy", "sklearn"),
     "torch": ("tqdm", "opt_einsum", "optree"),
 }
 
@@ -76,10 +78,10 @@ def warm_set(program: Program) -> WarmSet:
     if "sklearn" in used and SKLEARN_BY_ATTRIBUTE.search(program.source):
         # After a bare `import sklearn`, `sklearn.svm` is an error that loading it would hide.
         used = used - {"sklearn"} | {"scipy"}
-    modules: WarmSet = BARE
+    modules = set(BARE)
     for choices in (COMPUTING, PLOTTING, TABLES):
-        modules += next((choices[library] for library in choices if library in used), ())
-    return tuple(dict.fromkeys(modules))
+        modules.update(next((choices[library] for library in choices if library in used), ()))
+    return tuple(filter(modules.__contains__, _IMPORT_ORDER))
 
 
 def modules_for(names: Iterable[str]) -> set[str]:

@@ -28,6 +28,8 @@ class Recording:
         ("# nothing\n\n", "EmptyAnswer", None),
         ("total = sum(xs)", "NameError", None),
         ("a = 1\nresult = xs[5]", "IndexError", 2),
+        ("# One.\n\na = 1\n  # Two.\nresult = xs[5]", "IndexError", 5),
+        ("a = '''\n# Text.\n\n'''\nresult = a[9]", None, None),
         ("a = 1\nresult = (", "SyntaxError", 2),
         ("result = copy.copy(xs)  # Only the tests import copy.", "NameError", 1),
         ("from __future__ import annotations\nresult = 1", "SyntaxError", 1),
@@ -61,6 +63,17 @@ async def test_a_functions_body_costs_no_run_until_it_is_finished(sandbox):
     assert not await potential.prefix("return sum(xs)\n")
     assert recording.programs == []
     assert (await potential.complete_verdict("    a = 1\n    return xs[5]\n")).line == 2
+
+
+async def test_comments_and_repeated_imports_make_no_new_program(sandbox):
+    recording = Recording(sandbox)
+    potential = NoError(recording, summing("import math\nxs = test_input\n[insert]\n"))
+    assert await potential.prefix("import math as m\n")
+    assert recording.programs == []
+    texts = ["a = xs[5]\n", "# First.\n\na = xs[5]\n", "# Other.\na = xs[5]\nimport math\n"]
+    assert [(await potential.prefix_verdict(text)).line for text in texts] == [1, 3, 2]
+    assert len(set(recording.programs)) == 1
+    assert not await potential.prefix("import math, no_such_module\n")
 
 
 async def test_the_expected_output_cannot_affect_the_check(sandbox):
