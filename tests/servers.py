@@ -1,7 +1,6 @@
 """Servers for tests, on loopback."""
 
 import contextlib
-import socket
 import subprocess
 import threading
 import time
@@ -9,12 +8,9 @@ import time
 import httpx
 import uvicorn
 
+from motes_eval.serving import free_port
+
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as unused:
-        return unused.getsockname()[1]
 
 
 def running_server(python, model, flags, folder):

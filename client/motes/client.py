@@ -6,8 +6,6 @@ from contextlib import aclosing
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
-from pydantic import ValidationError
-
 from motes.adapter_files import adapter_bytes, adapter_name
 from motes.connection import Connection, error_from
 from motes.errors import ServerError
@@ -17,7 +15,7 @@ from motes.potentials import Potential, Product
 from motes.seeds import seed_or_random
 from motes.selection.particles import add_selection, check_request
 from motes.smc import Run
-from motes.wire.base import AdapterReply, Generation, Health, field_error, listed
+from motes.wire.base import AdapterReply, Generation, Health, checked, listed
 from motes.wire.sample import SampleReply, SampleRequest
 from motes.wire.score import ScoreReply, ScoreRequest
 from motes.wire.smc import SmcEvent, SmcReply, SmcRequest
@@ -28,12 +26,9 @@ DEFAULT_URL = "http://127.0.0.1:8000"
 G = TypeVar("G", bound=Generation)
 
 
-def _checked(kind: type[G], request: G | None, fields: dict[str, Any]) -> G:
+def _seeded(kind: type[G], request: G | None, fields: dict[str, Any]) -> G:
     if request is None or fields:
-        try:
-            request = kind.model_validate({**dict(request or {}), **fields})
-        except ValidationError as error:
-            raise field_error(error) from None
+        request = checked(kind, {**dict(request or {}), **fields})
     # A retry must draw the same again. Long draws are cut off more often than short ones, so
     # fresh draws on a retry would favour the short.
     return request.model_copy(update={"seed": seed_or_random(request.seed)})
@@ -70,15 +65,15 @@ class AsyncClient:
         return await self._connection.call("/health", None, Health)
 
     async def sample(self, request: SampleRequest | None = None, /, **fields: Any) -> SampleReply:
-        request = _checked(SampleRequest, request, fields)
+        request = _seeded(SampleRequest, request, fields)
         return await self._connection.call("/sample", request, SampleReply)
 
     async def score(self, request: ScoreRequest | None = None, /, **fields: Any) -> ScoreReply:
-        request = _checked(ScoreRequest, request, fields)
+        request = _seeded(ScoreRequest, request, fields)
         return await self._connection.call("/score", request, ScoreReply)
 
     async def step(self, request: StepRequest | None = None, /, **fields: Any) -> StepReply:
-        request = _checked(StepRequest, request, fields)
+        request = _seeded(StepRequest, request, fields)
         return await self._connection.call("/step", request, StepReply)
 
     async def smc(self, request: SmcRequest | None = None, /, **fields: Any) -> SmcReply:
@@ -124,8 +119,8 @@ class AsyncClient:
         factors = listed(fields.get("potential"))
         own = [factor for factor in factors if isinstance(factor, Potential)]
         if not own:
-            return _checked(SmcRequest, request, fields)
+            return _seeded(SmcRequest, request, fields)
         specs = [factor for factor in factors if not isinstance(factor, Potential)]
-        request = _checked(SmcRequest, request, fields | {"potential": specs})
+        request = _seeded(SmcRequest, request, fields | {"potential": specs})
         check_request(request)
         return Run(self, request, Product(build_potential(request.potential), *own))

@@ -2,7 +2,6 @@
 
 import asyncio
 import hashlib
-import os
 import time
 from collections.abc import Sequence
 from typing import Self, TypeVar
@@ -11,6 +10,7 @@ from pydantic import BaseModel, RootModel
 
 from motes.connection import Connection
 from motes.errors import FieldError, InputError, ServerError
+from motes.keys import api_key
 from motes.sandbox import Program, SandboxError, Verdict
 
 KEY_VARIABLE = "MOTES_SANDBOX_KEY"
@@ -27,9 +27,8 @@ class Versions(RootModel[dict[str, str]]):
 
 
 def sandbox_key(key: str | None = None) -> str:
-    key = (key or os.environ.get(KEY_VARIABLE, "")).strip()
-    if not (key and key.isascii() and key.isprintable()):
-        raise InputError(f"set {KEY_VARIABLE} to the sandbox service's key, in printable ASCII")
+    if not (key := api_key(key, KEY_VARIABLE)):
+        raise InputError(f"set {KEY_VARIABLE} to the sandbox service's key")
     return key
 
 

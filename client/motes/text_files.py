@@ -1,34 +1,71 @@
-"""Read a JSON Lines file, plain or gzipped, into typed rows."""
+"""Users' text files, plain or gzipped, as lines and as rows of JSON. A fault names its line."""
 
 import gzip
+import json
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
-from motes.errors import InputError
+from motes.errors import FieldError, InputError
+from motes.wire.base import checked
 
-Row = TypeVar("Row", bound=BaseModel)
+Row = tuple[int, dict[str, Any]]
+"""A line's number and its fields."""
+M = TypeVar("M", bound=BaseModel)
 
 
-def read_rows(path: Path, kind: type[Row]) -> Iterator[tuple[str, Row]]:
-    """Each row with its place, `file, line n`, for messages."""
+def read_lines(path: Path) -> Iterator[str]:
     opener = gzip.open if path.suffix.lower() == ".gz" else open
     try:
-        with opener(path, "rt", encoding="utf-8-sig") as lines:
+        with opener(path, "rt", encoding="utf-8-sig", errors="surrogateescape") as lines:
             for number, line in enumerate(lines, 1):
-                place = f"{path}, line {number}"
-                if line.strip():
-                    yield place, kind.model_validate_json(line)
-    except ValidationError as error:
-        fault = error.errors()[0]
-        if fault["type"] in ("json_invalid", "model_type") and not fault["loc"]:
-            raise InputError(f"{place}: expected one whole JSON object on each line") from None
-        field = ".".join(map(str, fault["loc"]))
-        raise InputError(f"{place}: {field}: {fault['msg']}") from None
-    except UnicodeDecodeError:
-        raise InputError(f"{path} is not UTF-8 text") from None
+                if not _is_unicode(line):
+                    raise InputError(f"{path}, line {number}: not UTF-8. Save the file as UTF-8")
+                yield line
     except (OSError, EOFError, zlib.error) as error:
         raise InputError(f"cannot read {path}: {getattr(error, 'strerror', '') or error}") from None
+
+
+def json_rows(path: Path) -> Iterator[Row]:
+    for number, line in enumerate(read_lines(path), 1):
+        if not line.strip():
+            continue
+        try:
+            fields = json.loads(line, parse_constant=_nan_as_null)
+        except (ValueError, RecursionError):
+            fields = None
+        if not isinstance(fields, dict):
+            raise InputError(f"{path}, line {number}: expected one whole JSON object on each line")
+        if "\\ud" in line.lower() and not _is_unicode(json.dumps(fields, ensure_ascii=False)):
+            raise InputError(f"{path}, line {number}: an escape spells only half a character")
+        yield number, {name.strip().lower(): value for name, value in fields.items()}
+
+
+def typed_rows(path: Path, rows: Iterable[Row], kind: type[M]) -> Iterator[tuple[str, M]]:
+    """Each row with its place, `file, line n`, for messages."""
+    for number, fields in rows:
+        place = f"{path}, line {number}"
+        try:
+            yield place, checked(kind, fields)
+        except FieldError as error:
+            raise InputError(f"{place}: {error}") from None
+
+
+def read_rows(path: Path, kind: type[M]) -> Iterator[tuple[str, M]]:
+    return typed_rows(path, json_rows(path), kind)
+
+
+def _is_unicode(text: str) -> bool:
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        return False
+    return True
+
+
+def _nan_as_null(constant: str) -> float | None:
+    """Python and pandas write a missing value as NaN."""
+    return None if constant == "NaN" else float(constant)

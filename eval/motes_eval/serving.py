@@ -48,8 +48,7 @@ def serve_unless_given(
 @asynccontextmanager
 async def serve(model: str, *flags: str) -> AsyncIterator[str]:
     """Runs `motes serve`, and yields its URL once it is healthy."""
-    with socket.create_server(("127.0.0.1", 0)) as unused:
-        port = unused.getsockname()[1]
+    port = free_port()
     url = f"http://127.0.0.1:{port}"
     command = [sys.executable, "-m", "motes", "serve", model, "--port", str(port), *flags]
     click.echo(f"Starting a server for {model}", err=True)
@@ -72,6 +71,11 @@ async def serve(model: str, *flags: str) -> AsyncIterator[str]:
                     raise ServerError(f"the server did not start: {cause or 'it was killed'}")
                 await asyncio.sleep(0.25)
         yield url
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as unused:
+        return int(unused.getsockname()[1])
 
 
 async def wait_until_back(client: AsyncClient) -> None:

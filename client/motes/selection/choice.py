@@ -4,21 +4,17 @@ from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
-from pydantic import ValidationError
 
 from motes.errors import InputError
 from motes.seeds import derive_seed, seed_or_random
 from motes.selection.ballot import Ballot, Candidate
 from motes.selection.selectors import Election, needed_field
-from motes.wire.base import field_error
+from motes.wire.base import checked
 from motes.wire.select import Selected
 
 
 def ballot_of(samples: Iterable[Any]) -> Ballot:
-    try:
-        return Ballot([Candidate.model_validate(sample) for sample in samples])
-    except ValidationError as error:
-        raise field_error(error) from None
+    return Ballot([checked(Candidate, sample) for sample in samples])
 
 
 def elect(ballot: Ballot, selector: str, prefer_valid: bool) -> Election:

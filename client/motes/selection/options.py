@@ -72,7 +72,8 @@ def _given(options: Options, *names: str) -> dict[str, Any]:
 
 
 def asking_from(options: Options, default: "Asking") -> "Asking":
-    from motes.selection.recipe import Asking, checked
+    from motes.selection.recipe import Asking
+    from motes.wire.base import checked
 
     confidence = default.confidence.model_dump() | _given(options, "signal", "answer")
     if options["pattern"] is not None:
@@ -86,7 +87,8 @@ def asking_from(options: Options, default: "Asking") -> "Asking":
 
 
 def policy_from(options: Options, default: "Policy") -> "Policy":
-    from motes.selection.recipe import Policy, checked
+    from motes.selection.recipe import Policy
+    from motes.wire.base import checked
     from motes.wire.select import Stopping
 
     fields = dict(default) | _given(options, *Policy.model_fields)

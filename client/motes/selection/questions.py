@@ -1,7 +1,6 @@
 """A user's own questions, from JSON Lines or CSV."""
 
 import csv
-import io
 import json
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -9,13 +8,12 @@ from typing import Annotated, Any, Protocol, Self, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
-from motes.errors import FieldError, InputError
-from motes.selection.recipe import checked
+from motes.errors import InputError
+from motes.text_files import Row, json_rows, read_lines, typed_rows
+from motes.wire.base import checked
 from motes.wire.confidence import ConfidenceSpec
 
 _SEPARATORS = ",;\t"
-Row = tuple[int, dict[str, Any]]
-"""A line's number and its fields."""
 
 
 def _as_text(value: Any) -> Any:
@@ -52,35 +50,9 @@ class Identified(Protocol):
 T = TypeVar("T", bound=Identified)
 
 
-def read_text(path: Path) -> str:
-    try:
-        return path.read_text("utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
-        raise InputError(f"{path}, line {line}: not UTF-8. Save the file as UTF-8") from None
-
-
-def _nan_as_null(constant: str) -> float | None:
-    """Python and pandas write a missing value as NaN."""
-    return None if constant == "NaN" else float(constant)
-
-
-def json_rows(path: Path) -> Iterator[Row]:
-    for number, line in enumerate(read_text(path).split("\n"), 1):
-        if not line.strip():
-            continue
-        try:
-            fields = json.loads(line, parse_constant=_nan_as_null)
-        except (ValueError, RecursionError):
-            fields = None
-        if not isinstance(fields, dict):
-            raise InputError(f"{path}, line {number}: each line must be one JSON object")
-        yield number, {name.strip().lower(): value for name, value in fields.items()}
-
-
 def _csv_rows(path: Path) -> Iterator[Row]:
     """The header is the first line that names a `question` column, and it shows the separator."""
-    lines = list(io.StringIO(read_text(path)))
+    lines = list(read_lines(path))
     for skipped, line in enumerate(lines):  # noqa: B007
         separator = max(_SEPARATORS, key=line.count)
         header = [name.strip(' "\n').lower() for name in line.split(separator)]
@@ -107,13 +79,9 @@ def _csv_rows(path: Path) -> Iterator[Row]:
 def parse_rows(path: Path, rows: Iterable[Row], kind: type[T]) -> list[T]:
     """Records with distinct ids, at least one. A fault is named by its line."""
     records: dict[str, T] = {}
-    for number, fields in rows:
-        try:
-            record: T = checked(kind, fields)  # type: ignore[type-var]
-        except FieldError as error:
-            raise InputError(f"{path}, line {number}: {error}") from None
+    for place, record in typed_rows(path, rows, kind):  # type: ignore[type-var]
         if records.setdefault(str(record.id), record) is not record:
-            raise InputError(f"{path}, line {number}: an earlier line has the same id")
+            raise InputError(f"{place}: an earlier line has the same id")
     if not records:
         raise InputError(f"{path} holds no problems")
     return list(records.values())

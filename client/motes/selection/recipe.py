@@ -1,17 +1,14 @@
 """How a question becomes a request, and how its samples become one answer."""
 
-from collections.abc import Mapping
-from typing import Any, TypeVar
+from typing import Any
 
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import Field
 
 from motes.errors import FieldError
-from motes.wire.base import Message, Strict, Temperature, field_error
+from motes.wire.base import Message, Strict, Temperature, checked
 from motes.wire.confidence import ConfidenceSpec
 from motes.wire.sample import SampleRequest
 from motes.wire.select import Probability, Selector, Stopping
-
-M = TypeVar("M", bound=BaseModel)
 
 _INSTRUCTIONS = {
     "answer": 'Reason briefly, then write "Answer:" and the answer on the last line.',
@@ -29,13 +26,6 @@ def _instructed(question: str, rule: str, choices: list[str] | None) -> str:
     parts = [_INSTRUCTIONS[rule]] if rule in _INSTRUCTIONS else []
     parts += [f"The answer is one of: {', '.join(choices)}."] if choices else []
     return f"{question}\n\n{' '.join(parts)}" if parts else question
-
-
-def checked(kind: type[M], fields: Mapping[str, Any]) -> M:
-    try:
-        return kind.model_validate(fields)
-    except ValidationError as error:
-        raise field_error(error) from None
 
 
 class Asking(Strict):

@@ -15,9 +15,8 @@ from pydantic import BaseModel, ValidationError
 from starlette.requests import ClientDisconnect
 
 from motes.errors import FieldError, InputError, OverloadedError, PotentialError, ServerError
-from motes.wire.base import ErrorReply, Fault, field_error
+from motes.wire.base import MAX_BODY_BYTES, ErrorReply, Fault, field_error
 
-DEFAULT_MAX_BODY_BYTES = 8 * 2**20
 _CLIENT_LEFT = 499
 
 logger = logging.getLogger("motes")
@@ -87,7 +86,7 @@ class JsonRoute(APIRoute):
 
 
 async def _read(request: Request, kind: type[BaseModel]) -> BaseModel:
-    limit = getattr(request.app.state, "max_body_bytes", DEFAULT_MAX_BODY_BYTES)
+    limit = getattr(request.app.state, "max_body_bytes", MAX_BODY_BYTES)
     body = b"".join([chunk async for chunk in limited_body(request, limit)])
     try:
         return kind.model_validate_json(body, strict=True)

@@ -1,7 +1,7 @@
 """What every request and reply has in common."""
 
 from collections.abc import Iterable
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import (
     AfterValidator,
@@ -18,6 +18,7 @@ from motes.errors import FieldError
 BASE_MODEL = "base"
 """Names the served model without an adapter, whatever else it is called."""
 
+MAX_PARTICLES, MAX_REQUEST_TOKENS, MAX_BODY_BYTES = 1024, 2**22, 8 * 2**20  # Unless raised.
 DEFAULT_MAX_TOKENS = 512
 LONGEST_LIST = 65_536  # Of objects. A body has room for millions, which take seconds to read.
 LOWEST_TEMPERATURE = 0.01  # vLLM would raise a lower one silently.
@@ -41,6 +42,7 @@ Seed = Annotated[int, Field(ge=-(2**63), lt=2**63)]
 Temperature = Annotated[float, Field(ge=0, le=2), AfterValidator(_not_clamped)]
 StopString = Annotated[str, Field(min_length=1, max_length=256)]
 FinishReason = Literal["stop", "length"]
+M = TypeVar("M", bound=BaseModel)
 
 
 class Strict(BaseModel):
@@ -129,6 +131,9 @@ class Health(Reply):
     model: str
     adapters: list[str]
     context_length: int
+    max_particles: int = MAX_PARTICLES
+    max_request_tokens: int = MAX_REQUEST_TOKENS
+    """Particles × max_tokens."""
 
 
 class AdapterReply(Reply):
@@ -165,3 +170,10 @@ def field_error(error: ValidationError) -> FieldError:
     reason = _REASONS.get(fault["type"], "").format_map(fault.get("ctx", {}))
     reason = reason or str(cause or fault["msg"])
     return FieldError(path.lstrip(".") or "body", reason[0].lower() + reason[1:])
+
+
+def checked(kind: type[M], given: object) -> M:
+    try:
+        return kind.model_validate(given)
+    except ValidationError as error:
+        raise field_error(error) from None

@@ -8,8 +8,8 @@ from pydantic import BaseModel, BeforeValidator
 
 from motes.errors import InputError
 from motes.sandbox import MAX_CHARACTERS
+from motes.text_files import read_rows
 from motes.wire.base import listed
-from motes_eval.ds1000.json_lines import read_rows
 from motes_eval.ds1000.problems import Problem
 
 STOP = ("</code>", "END SOLUTION", "# SOLUTION END")

@@ -7,14 +7,15 @@ from pathlib import Path
 from typing import get_args
 
 import click
+from tqdm import tqdm
 
-from motes.concurrency import gather
 from motes.errors import InputError
 from motes.sandbox import MAX_SECONDS, EnvironmentFault, Status, Verdict
 from motes_eval.ds1000 import grading
 from motes_eval.ds1000.answers import Answer, load_answers
 from motes_eval.ds1000.problems import libraries_of, load_problems
 from motes_eval.sandbox import open_sandbox
+from motes_eval.workers import work_through
 
 IN_FLIGHT = 1024
 FILE = click.Path(dir_okay=False, path_type=Path)
@@ -63,23 +64,20 @@ def grade(
 async def _grade_all(
     answers: list[Answer], urls: tuple[str, ...], workers: int | None, seconds: float, cache: bool
 ) -> tuple[list[Verdict], dict[str, str]]:
-    from tqdm import tqdm
-
-    libraries = libraries_of({answer.problem for answer in answers})
-    queue, verdicts = enumerate(answers), {}
+    libraries, verdicts = libraries_of({answer.problem for answer in answers}), {}
     async with open_sandbox(urls, libraries=libraries, workers=workers, cache=cache) as sandbox:
 
-        async def work() -> None:
-            for index, answer in queue:
-                try:
-                    verdict = await grading.grade(sandbox, answer.problem, answer.text, seconds)
-                except EnvironmentFault as fault:
-                    verdict = fault.verdict
-                verdicts[index] = verdict.model_copy(update={"output": ""})
-                progress.update()
+        async def judge(index: int) -> None:
+            answer = answers[index]
+            try:
+                verdict = await grading.grade(sandbox, answer.problem, answer.text, seconds)
+            except EnvironmentFault as fault:
+                verdict = fault.verdict
+            verdicts[index] = verdict.model_copy(update={"output": ""})
+            bar.update()
 
-        with tqdm(total=len(answers), unit="answer", disable=None, leave=False) as progress:
-            await gather(work() for _ in range(IN_FLIGHT))
+        with tqdm(total=len(answers), unit="answer", disable=None, leave=False) as bar:
+            await work_through(range(len(answers)), judge, IN_FLIGHT)
         return [verdicts[index] for index in range(len(answers))], await sandbox.versions()
 
 

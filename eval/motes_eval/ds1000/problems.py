@@ -7,7 +7,7 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from motes.errors import InputError
-from motes_eval.ds1000.json_lines import read_rows
+from motes.text_files import read_rows
 from motes_eval.hub import download
 from motes_eval.sandbox.warm_sets import imported_by
 

@@ -9,8 +9,10 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from motes.errors import FieldError, InputError
 from motes.selection.ballot import Ballot, Candidate
-from motes.selection.questions import json_rows, parse_rows
-from motes.selection.recipe import Asking, Policy, checked
+from motes.selection.questions import parse_rows
+from motes.selection.recipe import Asking, Policy
+from motes.text_files import json_rows
+from motes.wire.base import checked
 from motes_eval.records import MANIFEST, read_manifest, read_records
 
 KIND, POOL, LEFT_OUT = "select", "pool", "left_out"

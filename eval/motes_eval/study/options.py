@@ -112,7 +112,7 @@ def _stored(folder: Path, kind: Kind) -> dict[str, Any]:
 def _read_toml(path: Path) -> dict[str, Any]:
     try:
         table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
+    except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is not TOML in UTF-8: {error}") from None
     options: dict[str, Any] = {}
     for key, value in table.items():

@@ -11,11 +11,11 @@ from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from motes.errors import InputError
 from motes.sandbox import Sandbox, Verdict, run_reliably, script
-from motes.selection.questions import Question, read_text
+from motes.selection.questions import Question
 from motes.selection.recipe import Asking
+from motes.text_files import read_lines, read_rows
 from motes.wire.base import field_error
 from motes.wire.confidence import ConfidenceSpec
-from motes_eval.ds1000.json_lines import read_rows
 from motes_eval.hub import download
 from motes_eval.select.tasks.task import Judgement
 
@@ -76,7 +76,7 @@ def read_problems(path: Path | None, kind: type[R], data_set: str, hub_file: str
     rows = TypeAdapter(list[kind])  # type: ignore[valid-type]
     try:
         if path.suffix.lower() == ".json":
-            return rows.validate_json(read_text(path))
+            return rows.validate_json("".join(read_lines(path)))
         if path.suffix.lower() == ".parquet":
             import pyarrow.parquet
 
