@@ -74,7 +74,7 @@ class ToyEngine:
             drawn.logprobs.append(logprobs[token])
             drawn.reference_logprobs.append(reference[token])
             context += (token,)
-            if rule.ends_at(token):
+            if not rule.passes(token):
                 break
         return drawn
 

@@ -8,6 +8,9 @@ from typing import Any
 import click
 
 from motes.errors import InputError
+from motes_server.settings import Settings
+
+_DEFAULT = Settings()
 
 
 @click.command(context_settings={"ignore_unknown_options": True, "show_default": True})
@@ -32,18 +35,28 @@ from motes.errors import InputError
 )
 @click.option("--allow-uploads", is_flag=True, help="Let clients upload LoRA adapters.")
 @click.option(
-    "--max-particles", default=1024, type=click.IntRange(1, 65_536), help="Also limits n."
+    "--max-particles",
+    default=_DEFAULT.max_particles,
+    type=click.IntRange(1, 65_536),
+    help="Also limits n.",
 )
 @click.option(
     "--max-request-tokens",
-    default=2**22,
+    default=_DEFAULT.max_request_tokens,
     type=click.IntRange(1),
     help="Limits particles × max_tokens.",
 )
-@click.option("--max-request-seconds", default=3600, type=click.FloatRange(0, min_open=True))
-@click.option("--max-body-bytes", default=8 * 2**20, type=click.IntRange(1))
 @click.option(
-    "--capacity", default=16_384, type=click.IntRange(1), help="Sequences of all requests."
+    "--max-request-seconds",
+    default=_DEFAULT.max_request_seconds,
+    type=click.FloatRange(0, min_open=True),
+)
+@click.option("--max-body-bytes", default=_DEFAULT.max_body_bytes, type=click.IntRange(1))
+@click.option(
+    "--capacity",
+    default=_DEFAULT.capacity,
+    type=click.IntRange(1),
+    help="Sequences of all requests.",
 )
 @click.option("--tail-cache/--no-tail-cache", default=True, help="Reuse partial KV blocks in vLLM.")
 @click.option(
@@ -65,7 +78,6 @@ def serve(
     from motes.keys import KEY_VARIABLE
     from motes.keys import api_key as checked_key
     from motes.service.access import check_address
-    from motes_server.settings import Settings
 
     if model.startswith("-"):
         raise InputError("name the model first: motes serve MODEL [FLAGS]")

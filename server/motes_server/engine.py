@@ -1,11 +1,15 @@
 """What the server asks of an engine."""
 
 from collections.abc import Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
 from motes_server.vocabulary import Vocabulary
+
+prompt_in_hand: ContextVar[int] = ContextVar("prompt_in_hand", default=0)
+"""A hash of the prompt that a request is about. An engine with replicas picks one by it."""
 
 
 @dataclass(frozen=True, slots=True)

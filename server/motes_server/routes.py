@@ -55,6 +55,8 @@ async def health(request: Request) -> Health:
         model=model.engine.model,
         adapters=model.adapters.names(),
         context_length=model.engine.context_length,
+        max_particles=model.settings.max_particles,
+        max_request_tokens=model.settings.max_request_tokens,
     )
 
 

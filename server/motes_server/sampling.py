@@ -43,25 +43,26 @@ class _Drawing:
         branches = [Branch((), job.max_tokens, derive_seed(self.seed, slot)) for slot in slots]
         draws = await self.model.generate(job, branches)
         self._computed_tokens += sum(drawn.computed_tokens for drawn in draws)
+        texts = [vocabulary.join(drawn.token_ids) for drawn in draws]
         written = [
             Written(
                 tuple(drawn.token_ids),
-                has_stopped(vocabulary, stop, drawn.token_ids),
+                has_stopped(vocabulary, stop, drawn.token_ids, data),
                 drawn.reference_logprobs,
             )
-            for drawn in draws
+            for drawn, data in zip(draws, texts, strict=True)
         ]
         readings = await self._reader.read(written) if self._reader else [Reading()] * len(draws)
         self.samples += await self._checks.apply(
             [
                 Sample(
-                    text=final_text(vocabulary.join(drawn.token_ids), stop),
+                    text=final_text(data, stop),
                     token_ids=drawn.token_ids,
                     logprobs=drawn.logprobs,
                     finish_reason="stop" if each.finished else "length",
                     **dict(reading),
                 )
-                for drawn, each, reading in zip(draws, written, readings, strict=True)
+                for drawn, data, each, reading in zip(draws, texts, written, readings, strict=True)
             ]
         )
         if self._by_share:

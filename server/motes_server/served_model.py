@@ -12,7 +12,7 @@ from motes.sandbox_client import RemoteSandbox
 from motes.wire.base import BASE_MODEL, DEFAULT_MAX_TOKENS, Generation, Message
 from motes_server import metrics
 from motes_server.adapters import Adapters
-from motes_server.engine import Branch, Decoding, Drawn, Engine
+from motes_server.engine import Branch, Decoding, Drawn, Engine, prompt_in_hand
 from motes_server.settings import Settings
 
 _LONG_TEXT = 50_000  # Tokenising more characters than this would stall other requests.
@@ -69,6 +69,7 @@ class ServedModel:
         if not token_ids:
             raise FieldError(field, "must not be empty")
         self.check_tokens(field, token_ids)
+        prompt_in_hand.set(hash(tuple(token_ids)))
         return token_ids
 
     async def adapter(self, name: str | None, field: str = "model") -> str | None:

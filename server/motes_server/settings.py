@@ -4,6 +4,8 @@ from pathlib import Path
 
 from pydantic import BaseModel, ConfigDict
 
+from motes.wire.base import MAX_BODY_BYTES, MAX_PARTICLES, MAX_REQUEST_TOKENS
+
 SETTINGS_VARIABLE = "MOTES_SETTINGS"
 """Carries the settings, as JSON, into the processes that vLLM starts."""
 
@@ -11,14 +13,14 @@ SETTINGS_VARIABLE = "MOTES_SETTINGS"
 class Settings(BaseModel):
     model_config = ConfigDict(frozen=True)
 
-    max_particles: int = 1024
+    max_particles: int = MAX_PARTICLES
     """Also the most samples, continuations and choices in one request."""
-    max_request_tokens: int = 2**22
+    max_request_tokens: int = MAX_REQUEST_TOKENS
     """Particles × max_tokens."""
     max_request_seconds: float = 3600
     capacity: int = 16_384
     """The most samples and particles of all running requests."""
-    max_body_bytes: int = 8 * 2**20
+    max_body_bytes: int = MAX_BODY_BYTES
     sandbox_urls: tuple[str, ...] = ()
     adapters: Path | None = None
     allow_uploads: bool = False

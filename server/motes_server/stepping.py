@@ -40,7 +40,8 @@ class EngineStepper:
         )
         decoding = replace(job.decoding, by_line=request.step == "line")
         if aim == _Aim(decoding.adapter, decoding.temperature, 1.0):
-            return replace(job, decoding=decoding), None
+            unused = decoding.temperature or 1  # At this one, the reference costs nothing.
+            return replace(job, decoding=replace(decoding, reference_temperature=unused)), None
         if request.truncated:
             raise FieldError(
                 "target",
@@ -57,14 +58,15 @@ class EngineStepper:
     async def step(self, request: StepRequest) -> StepReply:
         job, aim = await self.prepare(request)
         branches = [self._branch(request, slot, job) for slot in range(len(request.particles))]
+        so_far = [self._bytes_so_far(branch, slot, job) for slot, branch in enumerate(branches)]
         draws = await self.model.generate(job, branches)
         metrics.PARTICLE_STEPS.inc(len(branches))
         scores = await self._score_under_target(job, aim, branches, draws)
         power = aim.power if aim else 1.0
         return StepReply(
             particles=[
-                self._extension(job, branch, drawn, power * math.fsum(scored.logprobs))
-                for branch, drawn, scored in zip(branches, draws, scores, strict=True)
+                self._extension(job, branch, old, drawn, power * math.fsum(scored.logprobs))
+                for branch, old, drawn, scored in zip(branches, so_far, draws, scores, strict=True)
             ],
             usage=Usage(
                 prompt_tokens=len(job.prompt),
@@ -78,14 +80,19 @@ class EngineStepper:
         particle, field = request.particles[slot], f"particles[{slot}].token_ids"
         self.model.check_tokens(field, particle.token_ids)
         left = job.max_tokens - len(particle.token_ids)
-        if left <= 0 or has_stopped(self.model.vocabulary, job.decoding.stop, particle.token_ids):
-            raise FieldError(field, "this particle has already finished")
         seed = particle.seed
         if seed is None:
             seed = derive_seed(seed_or_random(request.seed), slot)
         return Branch(
             particle.token_ids, left if request.step == "line" else min(left, request.step), seed
         )
+
+    def _bytes_so_far(self, branch: Branch, slot: int, job: Job) -> bytes:
+        vocabulary, stop = self.model.vocabulary, job.decoding.stop
+        data = vocabulary.join(branch.token_ids)
+        if branch.max_new_tokens <= 0 or has_stopped(vocabulary, stop, branch.token_ids, data):
+            raise FieldError(f"particles[{slot}].token_ids", "this particle has already finished")
+        return data
 
     async def _score_under_target(
         self, job: Job, aim: _Aim | None, branches: list[Branch], draws: list[Drawn]
@@ -109,18 +116,20 @@ class EngineStepper:
             score_of[pair] = replace(score_of[pair], computed_tokens=0)  # Twins were scored once.
         return results
 
-    def _extension(self, job: Job, branch: Branch, drawn: Drawn, log_p: float) -> Extension:
+    def _extension(
+        self, job: Job, branch: Branch, old: bytes, drawn: Drawn, log_p: float
+    ) -> Extension:
         vocabulary, stop = self.model.vocabulary, job.decoding.stop
-        token_ids = [*branch.token_ids, *drawn.token_ids]
+        data = old + vocabulary.join(drawn.token_ids)
         finish_reason: FinishReason | None = None
-        if has_stopped(vocabulary, stop, token_ids):
+        if has_stopped(vocabulary, stop, drawn.token_ids, data):
             finish_reason = "stop"
-        elif len(token_ids) == job.max_tokens:
+        elif len(branch.token_ids) + len(drawn.token_ids) == job.max_tokens:
             finish_reason = "length"
-        text = (final_text if finish_reason else certain_text)(vocabulary.join(token_ids), stop)
+        text = (final_text if finish_reason else certain_text)(data, stop)
         return Extension(
             token_ids=drawn.token_ids,
-            text=text[len(certain_text(vocabulary.join(branch.token_ids), stop)) :],
+            text=text[len(certain_text(old, stop)) :],
             log_q=math.fsum(drawn.logprobs),
             log_p=log_p,
             finish_reason=finish_reason,

@@ -12,21 +12,28 @@ class StopRule:
     def __init__(
         self, vocabulary: Vocabulary, stop: Sequence[bytes], by_line: bool, so_far: Sequence[int]
     ) -> None:
-        self._vocabulary, self._stop, self._by_line = vocabulary, stop, by_line
+        self._pieces, self._end_tokens = vocabulary.pieces, vocabulary.end_tokens
+        self._stop, self._by_line = stop, by_line
         self._reach = max(map(len, stop), default=1)
         self._recent = vocabulary.join(so_far) if stop else b""
 
-    def ends_at(self, token: int) -> bool:
-        piece = self._vocabulary.pieces[token]
-        if token in self._vocabulary.end_tokens or (self._by_line and b"\n" in piece):
-            return True
-        self._recent = self._recent[-self._reach :] + piece
-        return any(stop in self._recent for stop in self._stop)
+    def passes(self, token: int) -> bool:
+        """Takes the token, unless it ends the step."""
+        piece = self._pieces[token]
+        if token in self._end_tokens or (self._by_line and b"\n" in piece):
+            return False
+        recent = self._recent[-self._reach :] + piece
+        if any(map(recent.__contains__, self._stop)):
+            return False
+        self._recent = recent
+        return True
 
 
-def has_stopped(vocabulary: Vocabulary, stop: Sequence[bytes], token_ids: Sequence[int]) -> bool:
-    data = vocabulary.join(token_ids)
-    return not vocabulary.end_tokens.isdisjoint(token_ids) or any(each in data for each in stop)
+def has_stopped(
+    vocabulary: Vocabulary, stop: Sequence[bytes], token_ids: Sequence[int], data: bytes
+) -> bool:
+    """`data` is the tokens' bytes."""
+    return not vocabulary.end_tokens.isdisjoint(token_ids) or any(map(data.__contains__, stop))
 
 
 def final_text(data: bytes, stop: Sequence[bytes]) -> str:
@@ -39,6 +46,8 @@ def certain_text(data: bytes, stop: Sequence[bytes]) -> str:
     """The part of an unfinished sequence that its final text is sure to start with."""
     end = len(data)
     for each in stop:
+        if not data or data[-1] not in each:
+            continue
         start = data.find(each[0], max(0, len(data) - len(each)))
         while start >= 0 and not each.startswith(data[start:]):
             start = data.find(each[0], start + 1)

@@ -11,8 +11,12 @@ tokens = st.lists(st.integers(0, len(PIECES) - 1), min_size=1, max_size=12)
 stops = st.lists(st.text("ab\n€", min_size=1, max_size=4).map(str.encode), max_size=3)
 
 
+def stopped(stop, token_ids):
+    return has_stopped(VOCABULARY, stop, token_ids, VOCABULARY.join(token_ids))
+
+
 def until_stopped(token_ids, stop):
-    ends = (n for n in range(len(token_ids)) if has_stopped(VOCABULARY, stop, token_ids[:n]))
+    ends = (n for n in range(len(token_ids)) if stopped(stop, token_ids[:n]))
     return token_ids[: next(ends, None)]
 
 
@@ -21,9 +25,9 @@ def test_the_rule_ends_at_the_token_that_stops_wherever_it_is_resumed(token_ids,
     token_ids = until_stopped(token_ids, stop)
     resumed %= len(token_ids)
     rule = StopRule(VOCABULARY, stop, False, token_ids[:resumed])
-    *before, last = [rule.ends_at(token) for token in token_ids[resumed:]]
+    *before, last = [not rule.passes(token) for token in token_ids[resumed:]]
     assert not any(before)
-    assert last == has_stopped(VOCABULARY, stop, token_ids)
+    assert last == stopped(stop, token_ids)
 
 
 @given(tokens, stops)
@@ -43,4 +47,4 @@ def test_only_what_is_uncertain_is_held_back():
 
 def test_a_line_ends_with_the_first_token_that_has_a_newline():
     rule = StopRule(VOCABULARY, [], True, [3])
-    assert [rule.ends_at(token) for token in (1, 4)] == [False, True]
+    assert [not rule.passes(token) for token in (1, 4)] == [False, True]

@@ -92,20 +92,35 @@ def test_a_hybrid_steps_on_its_cache_and_a_dead_engine_ends_the_process(start, t
     stand_ins = str(Path(__file__).with_name("without_torchvision"))
     process, url, _ = start("--dtype=bfloat16", model=[tmp_path / "hybrid"], PYTHONPATH=stand_ins)
 
-    prompt, tokens, computed = list(range(50, 450)), [], []
+    prompt, so_far, costs = list(range(50, 450)), [[]] * 6, []
     with Client(url) as client:
-        for seed in range(4):
-            particles = [{"token_ids": tokens, "seed": seed}]
+        for step in range(4):
+            particles = [{"token_ids": old, "seed": 6 * step + n} for n, old in enumerate(so_far)]
+            # At this temperature particles stay together for a while, and then part.
             reply = client.step(
-                prompt_token_ids=prompt, particles=particles, step=12, temperature=0.6
+                prompt_token_ids=prompt, particles=particles, step=12, temperature=0.06
+            )
+            for old, new in zip(so_far, reply.particles, strict=True):
+                logprobs = plain.logprobs(prompt + old, new.token_ids, 0.06)
+                assert new.log_q == pytest.approx(sum(logprobs), abs=1)  # bfloat16, times 17.
+            longer = [old + new.token_ids for old, new in zip(so_far, reply.particles, strict=True)]
+            so_far = [longer[slot] for slot in (0, 0, 0, 1, 3, 3)]
+            costs.append(reply.usage.computed_tokens / reply.usage.completion_tokens)
+        assert len(set(map(tuple, longer))) > 2
+        assert costs[0] < 400 / 72 + 2
+        assert max(costs[1:]) <= 2, costs
+        alone = {"token_ids": [], "seed": 0}
+        for _ in range(3):
+            reply = client.step(
+                prompt_token_ids=prompt, particles=[alone], step=12, temperature=0.6
             )
             (new,) = reply.particles
-            expected = sum(plain.logprobs(prompt + tokens, new.token_ids, 0.6))
+            expected = sum(plain.logprobs(prompt + alone["token_ids"], new.token_ids, 0.6))
             assert new.log_q == pytest.approx(expected, abs=0.25)  # Twelve tokens in bfloat16.
-            tokens = tokens + new.token_ids
-            computed.append(reply.usage.computed_tokens)
-    assert computed[0] > 400
-    assert max(computed[1:]) < 2 * 12 + 16
+            assert reply.usage.computed_tokens <= 2 * 12
+            alone["token_ids"] = alone["token_ids"] + new.token_ids
+        greedy = client.sample(prompt_token_ids=prompt, n=50, max_tokens=12, temperature=0)
+        assert greedy.usage.computed_tokens <= 2 * 12
 
     (engine,) = (
         each for each in psutil.Process(process.pid).children() if "EngineCore" in each.name()

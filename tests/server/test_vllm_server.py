@@ -28,10 +28,11 @@ def gauge(http, name):
     return float(re.search(rf"^vllm:{name}\S* (\S+)$", http.get("/metrics").text, re.MULTILINE)[1])
 
 
-def test_stepping_gives_the_very_tokens_of_stock_decoding(vllm_server, http, reference):
-    """Requests on vLLM's own route get neither the tail cache nor sharing."""
+def test_steps_that_share_give_the_very_tokens_of_the_embedded_engines_samples(
+    vllm_server, embedded_server
+):
     fields = {"prompt": PROMPT, "temperature": 0.6, "max_tokens": 24}
-    seeds = [derive_seed(slot) for slot in range(4)]
+    seeds = [derive_seed(7, slot) for slot in range(4)]
     stepped, active = [[] for _ in seeds], list(range(len(seeds)))
     with Client(vllm_server) as client:
         while active:
@@ -42,12 +43,23 @@ def test_stepping_gives_the_very_tokens_of_stock_decoding(vllm_server, http, ref
             for slot, extension in extensions.items():
                 stepped[slot] += extension.token_ids
             active = [slot for slot in active if extensions[slot].finish_reason is None]
-    for seed, tokens in zip(seeds, stepped, strict=True):
-        body = fields | {"model": MODEL, "seed": seed, "return_token_ids": True, "logprobs": 1}
-        (stock,) = http.post("/v1/completions", json=body).json()["choices"]
-        assert stock["token_ids"] == tokens
-        raw = reference.logprobs(reference.encode(PROMPT), tokens)
-        assert stock["logprobs"]["token_logprobs"] == pytest.approx(raw, abs=1e-3)
+    with Client(embedded_server) as client:
+        assert stepped == [each.token_ids for each in client.sample(n=4, seed=7, **fields).samples]
+
+
+def test_vllms_own_route_keeps_its_raw_logprobs(http, reference):
+    body = {"prompt": PROMPT, "temperature": 0.6, "max_tokens": 8, "logprobs": 1}
+    (own,) = http.post("/v1/completions", json=body | {"return_token_ids": True}).json()["choices"]
+    raw = reference.logprobs(reference.encode(PROMPT), own["token_ids"])
+    assert own["logprobs"]["token_logprobs"] == pytest.approx(raw, abs=1e-3)
+
+
+def test_vllms_metrics_count_our_tokens(http):
+    before = gauge(http, "generation_tokens_total")
+    usage = http.post("/sample", json={"prompt": "Hi", "n": 5, "max_tokens": 4}).json()["usage"]
+    wait_until(
+        lambda: gauge(http, "generation_tokens_total") == before + usage["completion_tokens"]
+    )
 
 
 @pytest.mark.parametrize("count", [100, 127, 128, 3000])

@@ -72,8 +72,6 @@ def rig(running_rig):
     assert (
         running_rig.pool.get_num_free_blocks() == running_rig.pool.num_gpu_blocks - 1
     )  # All but vLLM's null block.
-    sharing = running_rig.scheduler.sharing
-    assert not any(
-        [sharing._riders, sharing._arriving, sharing._leader_at, running_rig.scheduler.requests]
-    )
+    assert not running_rig.scheduler.calls
+    assert not running_rig.scheduler.requests
     assert running_rig.engine.reset_prefix_cache()

@@ -10,6 +10,8 @@ from vllm.inputs import tokens_input
 from vllm.lora.request import LoRARequest
 from vllm.sampling_params import RequestOutputKind
 
+from motes_server.engine import Drawn
+from motes_server.vllm.engine import drawn_in
 from motes_server.vllm.launch import EXTENSIONS
 from motes_server.vllm.options import Options
 
@@ -25,6 +27,14 @@ class Job:
     by_line: bool = False
     temperature: float = 0.8
     top_k: int = 0
+    top_p: float = 1.0
+
+
+@dataclass(frozen=True)
+class Output:
+    drawn: Drawn
+    num_cached_tokens: int
+    """Of the first sequence of its call."""
 
 
 class Rig:
@@ -51,34 +61,34 @@ class Rig:
         self.pool = self.scheduler.kv_cache_manager.block_pool
         self.jobs, self.names = {}, map("motes-{}".format, itertools.count())
 
-    def add_together(self, jobs):
-        """As one call, whose jobs may share."""
-        call = next(self.names)
-        return [self.add(job, call=call, call_size=len(jobs)) for job in jobs]
-
-    def add(self, job, **options):
-        options = Options(len(job.context), by_line=job.by_line, **options)
+    def add(self, *jobs, **options):
+        """One call. Its jobs may differ in context, seed and length."""
+        job = jobs[0]
+        prompt = job.context if len({each.context for each in jobs}) == 1 else job.context[:1]
+        branches = [(each.context[len(prompt) :], each.max_tokens, each.seed) for each in jobs]
         params = SamplingParams(
             temperature=job.temperature,
             top_k=job.top_k,
-            seed=job.seed,
-            max_tokens=job.max_tokens,
-            logprobs=1,
-            flat_logprobs=True,
+            top_p=job.top_p,
+            max_tokens=1,
             detokenize=False,
             output_kind=RequestOutputKind.FINAL_ONLY,
-            extra_args=options.as_extra_args(),
+            extra_args=Options(branches, by_line=job.by_line, **options).as_extra_args(),
         )
         name, adapter = next(self.names), f"adapter-{job.adapter}"
         lora = (
             LoRARequest(adapter, job.adapter, str(self.folder / adapter)) if job.adapter else None
         )
-        self.engine.add_request(name, tokens_input(list(job.context)), params, lora_request=lora)
-        self.jobs[name] = job
+        self.engine.add_request(name, tokens_input(list(prompt)), params, lora_request=lora)
+        self.jobs[name] = jobs
         return name
 
     def step(self):
-        return [(self.jobs.pop(output.request_id), output) for output in self.engine.step()]
+        return [
+            (job, Output(drawn, output.num_cached_tokens))
+            for output in self.engine.step()
+            for job, drawn in zip(self.jobs.pop(output.request_id), drawn_in(output), strict=True)
+        ]
 
     def drain(self):
         finished = []
@@ -94,15 +104,10 @@ class Rig:
         return output
 
     def is_right(self, job, output):
-        (completion,) = output.outputs
-        logprobs = self.references[job.adapter].logprobs
-        expected = zip(
-            logprobs(job.context, completion.token_ids, job.temperature, top_k=job.top_k),
-            logprobs(job.context, completion.token_ids),
-            strict=True,
-        )
-        flat = list(itertools.chain(*expected))
-        return list(completion.logprobs.logprobs) == pytest.approx(flat, abs=1e-3)
+        logprobs, new = self.references[job.adapter].logprobs, output.drawn
+        own = logprobs(job.context, new.token_ids, job.temperature, job.top_p, job.top_k)
+        expected = own + logprobs(job.context, new.token_ids)
+        return new.logprobs + new.reference_logprobs == pytest.approx(expected, abs=1e-3)
 
     def abort(self, name):
         self.engine.abort_request([name])
@@ -123,4 +128,4 @@ def tokens(count, seed=0):
 
 
 def drawn(output):
-    return tuple(output.outputs[0].token_ids)
+    return tuple(output.drawn.token_ids)

@@ -64,17 +64,21 @@ def test_a_sequence_that_fills_the_whole_cache_still_runs(rig):
 
 
 def test_a_line_step_stops_at_its_token(rig):
-    job = Job(tokens(10), max_tokens=400, seed=4)
-    whole = drawn(rig.run(job))
+    wholes, lines = [], []
+    for by_line, found in ((False, wholes), (True, lines)):
+        rig.add(*(Job(tokens(10), seed=seed, max_tokens=50, by_line=by_line) for seed in range(16)))
+        found += [drawn(output) for _, output in rig.drain()]
     pieces = rig.scheduler.vocabulary.pieces
-    end = [b"\n" in pieces[token] for token in whole].index(True) + 1
-    assert drawn(rig.run(Job(job.context, max_tokens=400, seed=4, by_line=True))) == whole[:end]
+    for whole, line in zip(wholes, lines, strict=True):
+        ends = [n for n, token in enumerate(whole, 1) if b"\n" in pieces[token]]
+        assert line == whole[: min(ends, default=50)]
+    assert lines != wholes
 
 
-@pytest.mark.parametrize("extra", [7, {"stop": 7}, {"reference_temperature": 0}, {"stop": [""]}])
+@pytest.mark.parametrize("extra", [7, {"reference_temperature": 0}, '{"branches": [[]]}'])
 def test_stray_options_from_other_routes_do_no_harm(rig, extra):
     params = SamplingParams(max_tokens=2, logprobs=1, extra_args={"motes": extra})
-    rig.engine.add_request("stray", tokens_input([30, 40]), params)
+    rig.engine.add_request("motes-stray", tokens_input([30, 40]), params)
     outputs = []
     while rig.scheduler.has_requests():
         outputs += rig.engine.step()
@@ -93,8 +97,8 @@ def churn(rig, monkeypatch, share):
     monkeypatch.setattr(rig.scheduler, "_preempt_request", counted)
     roots = [tokens(length, seed=length) for length in (3, 30, 70)]
     contexts = list(roots)
-    while len(finished) < 150:
-        while len(rig.jobs) < 12:
+    while len(finished) < (250 if share else 150):
+        while sum(map(len, rig.jobs.values())) < (20 if share else 12):
             context = rng.choice(contexts[-6:] if rng.random() < 0.8 else roots)
             context = context[: rng.choice([150, 150, rng.randint(1, len(context))])]
             adapter = rng.choice([0, 0, 1, 2])
@@ -103,11 +107,12 @@ def churn(rig, monkeypatch, share):
                 "top_k": rng.choice([0, 2]),
                 "temperature": 0.3 if share else 0.8,
             }
+            lengths = [rng.randint(1, 40) for _ in range(2)]
             jobs = [
-                Job(context, adapter, rng.getrandbits(60), rng.randint(1, 40), **fields)
+                Job(context, adapter, rng.getrandbits(60), rng.choice(lengths), **fields)
                 for _ in range(rng.randint(1, 6 if share else 3))
             ]
-            rig.add_together(jobs) if share else list(map(rig.add, jobs))
+            rig.add(*jobs) if share else list(map(rig.add, jobs))
         for job, output in rig.step():
             finished.append((job, output))
             contexts.append(job.context + drawn(output))

@@ -5,9 +5,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
+import torch
 
-from motes.seeds import derive_seed
+from motes_server.drawing import draw
 from motes_server.engine import Branch, Decoding
 from motes_server.stopping import StopRule
 
@@ -51,13 +51,13 @@ class Sampling(Work):
 
     def take(self, logits: Any) -> None:
         (row,) = logits
-        token, logprob = _draw(row, self.decoding, derive_seed(self.branch.seed, self.position))
+        token, logprob = _draw(row, self.decoding, self.branch.seed, self.position + 1)
         self.drawn.append(token)
         self.logprobs.append(logprob)
         reference = (row / self.decoding.reference_temperature).log_softmax(-1)
         self.reference_logprobs.append(reference[token].item())
         self.position += 1
-        if not self.rule.ends_at(token) and len(self.drawn) < self.branch.max_new_tokens:
+        if self.rule.passes(token) and len(self.drawn) < self.branch.max_new_tokens:
             self.token_ids.append(token)
 
 
@@ -92,7 +92,7 @@ class Reading(Work):
         self.position += 1
 
 
-def _draw(logits: Any, decoding: Decoding, seed: int) -> tuple[int, float]:
+def _draw(logits: Any, decoding: Decoding, seed: int, position: int) -> tuple[int, float]:
     """A token and its logprob. Top-k comes before top-p, as in vLLM."""
     if decoding.temperature == 0:
         return int(logits.argmax()), 0.0
@@ -101,9 +101,5 @@ def _draw(logits: Any, decoding: Decoding, seed: int) -> tuple[int, float]:
         best = logits.topk(decoding.top_k or len(logits)).values
         last = int((best.softmax(-1).cumsum(-1)[:-1] < decoding.top_p).sum())
         logits = logits.masked_fill(logits < best[last], -math.inf)
-    logprobs = logits.log_softmax(-1).cpu()
-    # An exponential race. Unlike an inverse CDF, its winner rarely turns on rounding errors,
-    # so a seed gives the same tokens in any batch.
-    arrivals = np.random.default_rng(seed).standard_exponential(len(logprobs))
-    token = int(np.argmax(logprobs.exp().numpy() / arrivals))
-    return token, logprobs[token].item()
+    token, logprob = draw(logits[None].cpu(), *torch.tensor([[0], [seed], [position]]))
+    return token.item(), logprob.item()

@@ -2,7 +2,6 @@
 
 import hashlib
 import itertools
-import uuid
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Self
@@ -12,13 +11,12 @@ from vllm.inputs import tokens_input
 from vllm.lora.request import LoRARequest
 from vllm.sampling_params import MAX_LOGPROB_TOKEN_IDS, RequestOutputKind, SamplingParams
 
-from motes.concurrency import gather
 from motes.errors import InputError, ServerError
-from motes_server.engine import Branch, Decoding, Drawn, Scored, UnfitAdapterError
+from motes_server.engine import Branch, Decoding, Drawn, Scored, UnfitAdapterError, prompt_in_hand
 from motes_server.logs import request_id
 from motes_server.settings import Settings
 from motes_server.vllm.internals.stop_ids import guard_stop_ids
-from motes_server.vllm.options import REQUEST_PREFIX, Options
+from motes_server.vllm.options import Options
 from motes_server.vllm.tokens import vocabulary_of
 
 
@@ -27,7 +25,7 @@ class VllmEngine:
 
     def __init__(self, client: Any, settings: Settings) -> None:
         self._client, self._tail_cache = client, settings.tail_cache
-        self._shares = settings.share_prefixes and settings.tail_cache
+        self._shares = settings.share_prefixes
         parallel = client.vllm_config.parallel_config
         self._ranks: int = (
             parallel.data_parallel_size_local
@@ -44,10 +42,14 @@ class VllmEngine:
     @classmethod
     async def start(cls, client: Any, settings: Settings) -> Self:
         config = client.vllm_config
-        if config.speculative_config or config.model_config.logprobs_mode != "raw_logprobs":
-            raise InputError(
-                "motes' logprobs would be wrong with speculative decoding or --logprobs-mode"
-            )
+        unfit = {
+            "speculative decoding": config.speculative_config,
+            "--logprobs-mode": config.model_config.logprobs_mode != "raw_logprobs",
+            "batch-sharded sampling": config.parallel_config.enable_batch_sharded_sampling,
+            "an enforced watermark": config.watermark_config and config.watermark_config.enforce,
+        }
+        if setting := next(filter(unfit.get, unfit), None):
+            raise InputError(f"motes' logprobs would be wrong with {setting}")
         guard_stop_ids(client)
         await client.collective_rpc("install_motes_logprobs")
         return cls(client, settings)
@@ -73,46 +75,23 @@ class VllmEngine:
         self, prompt: Sequence[int], branches: Sequence[Branch], decoding: Decoding
     ) -> list[Drawn]:
         options = Options(
-            sampled_from=len(prompt),
-            stop=tuple(stop.decode() for stop in decoding.stop),
+            branches=[(each.token_ids, each.max_new_tokens, each.seed) for each in branches],
+            stop=[stop.decode() for stop in decoding.stop],
             by_line=decoding.by_line,
             reference_temperature=decoding.reference_temperature,
             tail_cache=self._tail_cache,
-            call=uuid.uuid4().hex if self._shares else "",
-            call_size=len(branches),
+            share_prefixes=self._shares,
         )
-        # The branches must meet in one scheduler, and a prompt's later steps in its cache.
-        rank = hash(tuple(prompt)) % self._ranks if self._ranks > 1 else None
-        return await gather(self._draw(prompt, each, decoding, options, rank) for each in branches)
-
-    async def _draw(
-        self,
-        prompt: Sequence[int],
-        branch: Branch,
-        decoding: Decoding,
-        options: Options,
-        rank: int | None,
-    ) -> Drawn:
         output = await self._run(
-            [*prompt, *branch.token_ids],
+            list(prompt),
             decoding.adapter,
             options,
-            rank,
             temperature=decoding.temperature,
             top_p=decoding.top_p,
             top_k=decoding.top_k,
-            seed=branch.seed,
-            max_tokens=branch.max_new_tokens,
-            logprobs=1,
+            max_tokens=1,
         )
-        completion = output.outputs[0]
-        columns = list(completion.logprobs.logprobs)
-        return Drawn(
-            token_ids=list(completion.token_ids),
-            logprobs=columns[0::2] if decoding.temperature else [0.0] * len(completion.token_ids),
-            reference_logprobs=columns[1::2],
-            computed_tokens=_computed_tokens(output),
-        )
+        return drawn_in(output)
 
     async def score(
         self,
@@ -159,7 +138,6 @@ class VllmEngine:
         token_ids: list[int],
         adapter: str | None,
         options: Options,
-        rank: int | None = None,
         **sampling: Any,
     ) -> Any:
         params = SamplingParams(
@@ -171,13 +149,14 @@ class VllmEngine:
             watermarking=False,
             skip_clone=True,
         )
-        name = f"{REQUEST_PREFIX}{request_id.get()}-{next(self._request_numbers)}"
+        name = f"motes-{request_id.get()}-{next(self._request_numbers)}"
         outputs = self._client.generate(
             tokens_input(token_ids),
             params,
             name,
             lora_request=self._adapters[adapter],
-            data_parallel_rank=rank,
+            # A prompt's later steps and its scores must find its cache.
+            data_parallel_rank=prompt_in_hand.get() % self._ranks if self._ranks > 1 else None,
         )
         try:
             (output,) = [output async for output in outputs]
@@ -188,6 +167,16 @@ class VllmEngine:
         if (reason := output.outputs[0].finish_reason) not in ("stop", "length"):
             raise ServerError(f"the engine gave up on the request ({reason})")
         return output
+
+
+def drawn_in(output: Any) -> list[Drawn]:
+    """Each branch of a call. The first of a bundle is charged with what was computed for it."""
+    by_slot: dict[int, Drawn] = {}
+    for slots, draws, computed in output.kv_transfer_params["bundles"]:
+        tokens, logprobs, references = map(list, zip(*draws, strict=True))
+        by_slot |= dict.fromkeys(slots, Drawn(tokens, logprobs, references, 0))
+        by_slot[slots[0]] = Drawn(tokens, logprobs, references, computed)
+    return [by_slot[slot] for slot in range(len(by_slot))]
 
 
 def _computed_tokens(output: Any) -> int:

@@ -77,7 +77,7 @@ def launch(model: str, host: str, port: int, settings: Settings, flags: Sequence
         defaults |= {"--enable-lora": "", "--max-loras": "4", "--max-cpu-loras": "64"}
     if config and _is_hybrid(config):
         # Its blocks hold hundreds of tokens, which each step would compute again.
-        defaults["--prefix-match-unit"] = "16"
+        defaults["--prefix-match-unit"] = "1"
     if _runs_on_cpu():
         environment |= cpu_environment()
         defaults |= CPU_FLAGS

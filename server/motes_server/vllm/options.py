@@ -2,36 +2,45 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
-REQUEST_PREFIX = "motes-"
+import orjson
+
 _KEY = "motes"
 
 
 @dataclass(frozen=True)
 class Options:
-    sampled_from: int = 0
-    """Where the user's prompt ends. A stop string can start anywhere after that."""
+    branches: Sequence[tuple[Sequence[int], int, int]] = ()
+    """The tokens so far, the most new ones and the seed of each. None in a request that scores."""
     stop: Sequence[str] = ()
     by_line: bool = False
     reference_temperature: float = 1.0
     """For the second logprob of a sampled token, and for the logprobs of a scored one."""
     tail_cache: bool = True
-    call: str = ""
-    """Names the `call_size` requests that arrive together. Without it, a request shares nothing."""
-    call_size: int = 1
+    share_prefixes: bool = True
 
     def as_extra_args(self) -> dict[str, Any]:
-        return {_KEY: vars(self)}
+        return {_KEY: orjson.dumps(self)}
+
+
+class Distribution(NamedTuple):
+    temperature: float
+    top_p: float
+    top_k: int
+    reference_temperature: float
+
+
+class Wanted(NamedTuple):
+    """What the worker is to draw from one sequence's logits: a token for each seed."""
+
+    request_id: str
+    distribution: Distribution
+    position: int
+    seeds: Sequence[int]
 
 
 def options_of(sampling_params: Any) -> Options | None:
-    """None for a request from vLLM's own routes."""
+    """None for a request from vLLM's own routes, whose JSON can hold anything but bytes."""
     given = (getattr(sampling_params, "extra_args", None) or {}).get(_KEY)
-    return None if given is None else Options(**given)
-
-
-def drop_foreign_options(request: Any) -> None:
-    """The one route of vLLM's that lets callers nest a dict in `extra_args` sets its own prefix."""
-    if not request.request_id.startswith(REQUEST_PREFIX) and request.sampling_params:
-        (request.sampling_params.extra_args or {}).pop(_KEY, None)
+    return Options(**orjson.loads(given)) if isinstance(given, bytes) else None

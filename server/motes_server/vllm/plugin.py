@@ -9,6 +9,7 @@ from typing import Any
 from fastapi import FastAPI
 from starlette.datastructures import State
 
+from motes.collector import collect_rarely
 from motes_server.app import attach
 from motes_server.logs import configure_logging
 from motes_server.served_model import ServedModel
@@ -26,6 +27,7 @@ class MotesPlugin:
 
     def attach_router(self, app: FastAPI) -> None:
         configure_logging()
+        collect_rarely()
         attach(app, self.settings)
 
     async def init_state(self, engine_client: Any, state: State, args: Namespace) -> None:

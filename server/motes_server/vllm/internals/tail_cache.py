@@ -8,24 +8,25 @@ in vLLM's LRU queue like any cached block, and losing that hash tells us that it
 
 import bisect
 import os
-from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from vllm.v1.core.kv_cache_utils import (
     generate_block_hash_extra_keys,
     make_block_hash_with_group_id,
 )
 from vllm.v1.core.single_type_kv_cache_manager import FullAttentionManager
+from vllm.v1.request import RequestStatus
 
 Tokens = tuple[int, ...]
 
 
-@dataclass(frozen=True, order=True, slots=True)
-class _Entry:
+class _Entry(NamedTuple):
+    """No two have the same block, so they sort by their first two fields."""
+
     tokens: Tokens
     block_id: int = -1
-    parent: Any = field(default=None, compare=False)
-    block_hash: bytes = field(default=b"", compare=False)
+    parent: Any = None
+    block_hash: bytes = b""
 
 
 class TailCache:
@@ -68,7 +69,7 @@ class TailCache:
         block, length = self._best_match(parent, wanted)
         # What this step computes, for a twin or in the matching block, can be copied in the next.
         if length and self._pool.is_block_unmaterialized(block):
-            self._worth_waiting, length = True, 0
+            self._worth_waiting = True
         if length < len(wanted) and (parent, wanted) in self._prefilling:
             self._worth_waiting = True
         if length:
@@ -79,10 +80,19 @@ class TailCache:
         return self._worth_waiting or bool(self._vllm["defers_hit"](blocks))
 
     def allocate_slots(self, request: Any, num_new_tokens: int, *args: Any, **kwargs: Any) -> Any:
+        if not _wants_tails(request):
+            return self._vllm["allocate_slots"](request, num_new_tokens, *args, **kwargs)
+        # vLLM would take a fifth of the scheduler's time to find that there is nothing to do.
+        if num_new_tokens == 1 and is_well_inside_a_block(request, self._size):
+            return self._manager.empty_kv_cache_blocks
         blocks = self._vllm["allocate_slots"](request, num_new_tokens, *args, **kwargs)
-        if blocks is not None and _wants_tails(request):
-            # Filling a block gives it a new hash, which would void its entry.
-            if num_new_tokens > 1 or (request.num_computed_tokens + 1) % self._size == 0:
+        if blocks is not None:
+            # Filling a block gives it a new hash, which voids its entry: now, or with async
+            # scheduling a step later. A branch that has just parted may need it in this very step.
+            at_edge = (request.num_computed_tokens + 1) % self._size < 2
+            if at_edge and request.status is RequestStatus.RUNNING:
+                self.index(request)
+            if at_edge or num_new_tokens > 1:
                 self._to_index.append(request)
             if num_new_tokens > 1:
                 end = request.get_max_cache_hit_length()
@@ -100,8 +110,7 @@ class TailCache:
         self._prefilling.clear()
 
     def free(self, request: Any) -> None:
-        if _wants_tails(request):
-            self.index(request)
+        self.index(request)
         self._vllm["free"](request)
 
     def _parent(self, request: Any, start: int) -> Any:
@@ -112,15 +121,18 @@ class TailCache:
 
     def index(self, request: Any) -> None:
         """Offers to later steps all that has been scheduled for the request."""
+        if not _wants_tails(request):
+            return
         computed = min(request.num_computed_tokens, request.num_tokens)
         blocks = self._manager.get_blocks(request.request_id).blocks[0]
         for start in reversed(range(0, min(computed, len(blocks) * self._size), self._size)):
             block = blocks[start // self._size]
-            tokens = tuple(request.all_token_ids[start : min(start + self._size, computed)])
+            end = min(start + self._size, computed)
             if old := self._entry_of.get(block.block_id):
-                if old.block_hash == block.block_hash and len(old.tokens) == self._size:
+                if old.block_hash == block.block_hash and len(old.tokens) >= end - start:
                     return  # So were the blocks before it.
                 self._forget(old)
+            tokens = tuple(request.all_token_ids[start:end])
             if block.block_hash is None:
                 unique = make_block_hash_with_group_id(os.urandom(16), 0)
                 self._pool._insert_block_hash(unique, block, num_tokens=start + len(tokens))
@@ -149,10 +161,20 @@ class TailCache:
         return None, 0
 
 
+def is_well_inside_a_block(request: Any, size: int) -> bool:
+    """Its next token needs no new block, and none of its last few has filled one."""
+    return (
+        request.status is RequestStatus.RUNNING
+        and 3 < request.num_computed_tokens % size < size - 2
+    )
+
+
 def _wants_tails(request: Any) -> bool:
     return bool(request.motes_options and request.motes_options.tail_cache)
 
 
 def _shared_length(one: Tokens, other: Tokens) -> int:
+    if one[: len(other)] == other:  # The usual case.
+        return len(other)
     differing = (n for n, (a, b) in enumerate(zip(one, other, strict=False)) if a != b)
     return next(differing, min(len(one), len(other)))

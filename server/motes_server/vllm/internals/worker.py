@@ -1,22 +1,21 @@
-"""Makes the worker return the logprobs that importance weights need, for our requests alone.
+"""Makes the worker draw our tokens, with the logprobs that importance weights need.
 
-vLLM returns raw logprobs, which are not those of a tempered or truncated sample. Here a sampled
-token gets two: under the distribution it was drawn from, and at a reference temperature. Prompt
-logprobs are taken at that temperature too. vLLM's own routes keep their raw ones.
-
-The worker also draws for riders (see `sharing`), and appends a row of logprobs for each.
+vLLM draws one token for a sequence and returns raw logprobs, which are not those of a tempered or
+truncated sample. Here a sequence gets a token for each of its seeds (see `sharing`), and a token
+gets two logprobs: under the distribution it was drawn from, and at a reference temperature.
+Prompt logprobs are taken at that temperature too. vLLM's own routes are left as they are.
 """
 
-import importlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import torch
+from vllm.v1.outputs import LogprobsTensors
+from vllm.v1.sample.ops.topk_topp_sampler import apply_top_k_top_p
 
-from motes_server.vllm.options import options_of
-
-_RIDERS_AT_ONCE = 256  # Each takes a copy of its leader's logits.
+from motes_server.drawing import draw
+from motes_server.vllm.options import Wanted, options_of
 
 
 def _on(like: Any, array: Any) -> Any:
@@ -26,74 +25,53 @@ def _on(like: Any, array: Any) -> Any:
 class _Sampler:
     """Goes in front of the sampler's class, on GPU and CPU alike."""
 
-    temperatures: Any
-    """By request slot: the request's own, and its reference, which is 0 if it is not ours."""
-    riders: Sequence[tuple[str, str, int]] = ()
-    gumbel_sample: Callable[..., Any]
-    use_fp64_gumbel: bool
-
-    def add_request(self, slot: int, params: Any) -> None:
-        options = options_of(params) if params.logprobs == 1 else None
-        self.temperatures[slot] = (
-            params.temperature,
-            options.reference_temperature if options else 0,
-        )
-        super().add_request(slot, params)  # type: ignore[misc]
-
-    def sample(self, *args: Any, **kwargs: Any) -> Any:
-        # Our requests all have seeds. That rules out the fused samplers, which hide truncation.
-        sampled, self._processed_logits = super().sample(*args, **kwargs)  # type: ignore[misc]
-        return sampled, self._processed_logits
+    wanted: Sequence[Wanted] = ()
 
     def __call__(self, logits: Any, batch: Any) -> Any:
+        wanted, self.wanted = self.wanted, ()
+        if not wanted:
+            return super().__call__(logits, batch)  # type: ignore[misc]
+        row_of = {name: row for row, name in enumerate(batch.req_ids)}
+        rows = _on(logits, np.array([row_of[each.request_id] for each in wanted]))
+        counts = np.array([len(each.seeds) for each in wanted])
+        tokens, logprobs = _draw_all(logits[rows].float(), wanted, counts)
         output = super().__call__(logits, batch)  # type: ignore[misc]
-        processed, self._processed_logits = self._processed_logits, None
-        riders, self.riders = self.riders, ()
-        own, reference = self.temperatures[batch.idx_mapping_np].T.copy()
-        if not reference.any():
-            return output
-
-        rows, tokens = np.arange(len(own)), output.sampled_token_ids[:, 0].long()
-        table = output.logprobs_tensors
-        if riders:
-            leaders, drawn = self._draw_for(riders, processed, batch, own)
-            rows, tokens = np.append(rows, leaders), torch.cat([tokens, drawn.long()])
-            table = type(table)(*(column[_on(logits, rows)] for column in table[:3]))
-            table.logprob_token_ids[:, 0] = tokens
-        scale, index = _on(logits, reference)[:, None], _on(logits, rows)
-        tempered = logits / torch.where(scale > 0, scale, 1)
-        pair = [
-            each.log_softmax(-1, dtype=torch.float32)[index, tokens]
-            for each in (processed, tempered)
-        ]
-        columns = table.logprobs[:, :2]
-        columns[:] = torch.where(scale[index] > 0, torch.stack(pair, dim=1), columns)
-        output.logprobs_tensors = table
+        # A sequence goes on with the token of its first seed.
+        sampled, firsts = output.sampled_token_ids, _on(logits, counts.cumsum() - counts)
+        sampled[rows, 0] = tokens[firsts].to(sampled.dtype)
+        output.logprobs_tensors = _appended(output.logprobs_tensors, tokens.repeat(2), logprobs)
         return output
 
-    def _draw_for(
-        self, riders: Sequence[tuple[str, str, int]], processed: Any, batch: Any, temperatures: Any
-    ) -> tuple[Any, Any]:
-        """Each rider's leader, as a row, and its token. The noise depends on seed and position."""
-        row_of = {name: row for row, name in enumerate(batch.req_ids)}
-        leaders = np.array([row_of[leader] for leader, _, _ in riders])
-        seeds = _on(processed, np.array([seed for _, _, seed in riders], dtype=np.int64))
-        temperatures, rows = _on(processed, temperatures[leaders]), _on(processed, leaders)
-        positions = batch.positions[batch.logits_indices]
-        tokens = [
-            self.gumbel_sample(
-                processed[rows[some]],
-                some,
-                temperatures,
-                seeds,
-                positions[rows[some]],
-                apply_temperature=False,
-                is_drafting=False,
-                use_fp64=self.use_fp64_gumbel,
-            )
-            for some in torch.arange(len(riders), device=processed.device).split(_RIDERS_AT_ONCE)
-        ]
-        return leaders, torch.cat(tokens)
+
+def _draw_all(logits: Any, wanted: Sequence[Wanted], counts: Any) -> tuple[Any, Any]:
+    """The tokens, and their logprobs followed by their reference logprobs."""
+    own, top_p, top_k, reference = np.array([each.distribution for each in wanted], "f4").T.copy()
+    rows = _on(logits, np.arange(len(wanted)).repeat(counts))
+    seeds = _on(logits, np.array([seed for each in wanted for seed in each.seeds], np.int64))
+    positions = _on(logits, np.array([each.position for each in wanted]).repeat(counts))
+    sizes = np.where(top_k > 0, top_k, logits.shape[1]).astype(np.int32)
+    k = _on(logits, sizes) if (top_k > 0).any() else None
+    p = _on(logits, top_p) if (top_p < 1).any() else None
+    tempered = logits / _on(logits, np.where(own > 0, own, np.float32(1)))[:, None]
+    tokens, logprobs = draw(apply_top_k_top_p(tempered, k, p), rows, seeds, positions)
+    if not own.all():
+        is_greedy = _on(logits, own == 0)[rows]
+        tokens = torch.where(is_greedy, logits.argmax(-1)[rows], tokens)
+        logprobs = logprobs.masked_fill(is_greedy, 0)
+    if k is None and p is None and (own == reference).all():
+        return tokens, logprobs.repeat(2)
+    references = logits.div_(_on(logits, reference)[:, None]).log_softmax(-1)[rows, tokens]
+    return tokens, torch.cat([logprobs, references])
+
+
+def _appended(table: Any, tokens: Any, logprobs: Any) -> Any:
+    """The table of logprobs is the one part of the output that can take more rows."""
+    width = 1 if table is None else table.logprobs.shape[1]
+    ours = tokens[:, None].expand(-1, width), logprobs[:, None].expand(-1, width), tokens
+    if table is None:
+        return LogprobsTensors(*ours)
+    pairs = zip(table[:3], ours, strict=True)
+    return LogprobsTensors(*(torch.cat([old, new.to(old.dtype)]) for old, new in pairs))
 
 
 class _PromptLogprobs:
@@ -143,16 +121,12 @@ class LogprobsExtension:
         # Only the last pipeline stage samples, and each API process asks for this once.
         if sampler is None or isinstance(sampler, _Sampler):
             return
-        # The very function that the sampler draws with, which differs by device.
-        home = next(kind for kind in reversed(type(sampler).__mro__) if "sample" in vars(kind))
-        sampler.gumbel_sample = importlib.import_module(home.__module__).gumbel_sample
-        sampler.temperatures = np.zeros((runner.max_num_reqs, 2), np.float32)
         _put_in_front(_Sampler, sampler)
         runner.prompt_logprobs_worker.temperatures = np.ones(runner.max_num_reqs, np.float32)
         _put_in_front(_PromptLogprobs, runner.prompt_logprobs_worker)
 
-        def execute_with_riders(step: Any, *args: Any, **kwargs: Any) -> Any:
-            sampler.riders = getattr(step, "motes_riders", ())
+        def execute_with_draws(step: Any, *args: Any, **kwargs: Any) -> Any:
+            sampler.wanted = getattr(step, "motes_wanted", ())
             return execute_model(step, *args, **kwargs)
 
-        runner.execute_model = execute_with_riders
+        runner.execute_model = execute_with_draws
