@@ -1,11 +1,12 @@
 """HTTP to a motes server: JSON in and out, errors turned into exceptions, and retries."""
 
 import asyncio
+import functools
 import math
 import random
 import time
-from collections.abc import AsyncGenerator, AsyncIterator, Iterable
-from contextlib import asynccontextmanager
+from collections.abc import AsyncGenerator, AsyncIterator, Iterable, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from typing import TypeVar
 
 import httpx
@@ -52,17 +53,37 @@ class Connection:
             raise InputError("the server's URL must look like http://host:8000")
         self.url = str(address.copy_with(userinfo=b""))
         self.retries = retries
-        self._http = httpx.AsyncClient(
-            base_url=address,
+        self._timeout = timeout
+        self._url_of = functools.cache(
+            lambda path: address.copy_with(path=address.path.rstrip("/") + path)
+        )
+        self._new_client = functools.partial(
+            httpx.AsyncClient,
             headers={"content-type": "application/json"}
             | ({"authorization": f"Bearer {key}"} if key else {}),
+            verify=httpx.create_ssl_context(),
             timeout=httpx.Timeout(timeout, connect=10),
             # uvicorn closes an idle connection after 5 s: let go of it first.
-            limits=httpx.Limits(max_connections=None, keepalive_expiry=3),
+            limits=httpx.Limits(keepalive_expiry=3),
         )
+        # One for each request in flight. A shared pool's time grows with the square of its size.
+        self._clients: list[httpx.AsyncClient] = []
+        self._idle: list[httpx.AsyncClient] = []
 
     async def close(self) -> None:
-        await self._http.aclose()
+        for client in self._clients:
+            await client.aclose()
+
+    @contextmanager
+    def _client(self) -> Iterator[httpx.AsyncClient]:
+        if not self._idle:
+            self._clients.append(self._new_client())
+            self._idle.append(self._clients[-1])
+        client = self._idle.pop()
+        try:
+            yield client
+        finally:
+            self._idle.append(client)
 
     async def call(self, path: str, request: BaseModel | None, reply: type[R]) -> R:
         """Retries passing trouble. The server keeps no state, so a request can be sent twice."""
@@ -80,7 +101,7 @@ class Connection:
             await asyncio.sleep(pause * random.uniform(1, 1.5))
 
     def _deadline(self, start: float) -> float:
-        return start + (self._http.timeout.read or math.inf)
+        return start + (self._timeout or math.inf)
 
     async def upload(self, path: str, chunks: Iterable[bytes], reply: type[R]) -> R:
         async def body() -> AsyncIterator[bytes]:
@@ -106,12 +127,14 @@ class Connection:
         method = "GET" if body is None else "POST"
         content = _encode(body) if isinstance(body, BaseModel) else body
         try:
-            async with self._http.stream(
-                method, path, content=content, headers=_affinity(body)
-            ) as response:
-                if not response.is_success:
-                    raise self._refusal(response, await response.aread())
-                yield response
+            with self._client() as client:
+                sent = client.stream(
+                    method, self._url_of(path), content=content, headers=_affinity(body)
+                )
+                async with sent as response:
+                    if not response.is_success:
+                        raise self._refusal(response, await response.aread())
+                    yield response
         except httpx.ReadTimeout as error:
             raise ServerError(f"the server at {self.url} did not answer in time") from error
         except httpx.TransportError as error:

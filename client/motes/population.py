@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
@@ -23,8 +23,7 @@ EMPTY_PREFIX = View()
 """Its φ is 1, so no potential is asked."""
 
 
-@dataclass(frozen=True, slots=True)
-class Particle:
+class Particle(NamedTuple):
     token_ids: tuple[int, ...] = ()
     text: str = ""
     finish_reason: FinishReason | None = None
@@ -44,19 +43,22 @@ class Particle:
 
     def extended(self, extension: Extension) -> "Particle":
         """The weight gains p / q of the new tokens."""
-        return replace(
-            self,
-            token_ids=(*self.token_ids, *extension.token_ids),
-            text=self.text + extension.text,
-            finish_reason=extension.finish_reason,
-            log_weight=self.log_weight + (extension.log_p - extension.log_q),
+        return Particle(
+            (*self.token_ids, *extension.token_ids),
+            self.text + extension.text,
+            extension.finish_reason,
+            self.log_weight + (extension.log_p - extension.log_q),
+            self.judged,
+            self.log_potential,
         )
 
     def reweighted(self, view: View, potential: float) -> "Particle":
         """The weight gains φ(new) / φ(old)."""
         log_potential = math.log(potential) if potential else -math.inf
         log_weight = self.log_weight + (log_potential - self.log_potential)
-        return replace(self, judged=view, log_potential=log_potential, log_weight=log_weight)
+        return Particle(
+            self.token_ids, self.text, self.finish_reason, log_weight, view, log_potential
+        )
 
 
 @dataclass(frozen=True)
@@ -91,7 +93,7 @@ class Population:
     def resampled(self, ancestors: Iterable[int]) -> "Population":
         """Every copy gets the mean weight, which keeps the estimate of Z."""
         assert self.log_z is not None
-        copies = (replace(self.particles[slot], log_weight=self.log_z) for slot in ancestors)
+        copies = (self.particles[slot]._replace(log_weight=self.log_z) for slot in ancestors)
         return Population(tuple(copies))
 
     def weighted_particles(self) -> list[WeightedParticle]:

@@ -1,7 +1,6 @@
 """On a model small enough to enumerate, SMC's estimates are unbiased for the exact values."""
 
 import math
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -165,15 +164,15 @@ async def test_one_free_particle_is_plain_sampling(tmp_path):
 
 
 def _without_target(self, extension, extended=Particle.extended):
-    return replace(extended(self, extension), log_weight=self.log_weight)
+    return extended(self, extension)._replace(log_weight=self.log_weight)
 
 
 def _without_dividing(self, view, potential, reweighted=Particle.reweighted):
-    return reweighted(replace(self, log_potential=0.0), view, potential)
+    return reweighted(self._replace(log_potential=0.0), view, potential)
 
 
 def _without_mean_weight(self, ancestors):
-    return Population(tuple(replace(self.particles[slot], log_weight=0.0) for slot in ancestors))
+    return Population(tuple(self.particles[slot]._replace(log_weight=0.0) for slot in ancestors))
 
 
 @pytest.mark.parametrize(

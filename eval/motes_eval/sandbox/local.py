@@ -4,11 +4,11 @@ import asyncio
 import hashlib
 import os
 import re
-from collections import Counter
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
 from pathlib import Path
 
+from motes.concurrency import SharedCalls
 from motes.sandbox import Program, SandboxError, Verdict
 from motes_eval.sandbox import example_data
 from motes_eval.sandbox.cache import VerdictCache
@@ -33,8 +33,7 @@ class LocalSandbox:
         }
         self._identity = f"{self._versions}{_processor()}"
         self._data: dict[example_data.DataSet, asyncio.Future[str | None]] = {}
-        self._running: dict[bytes, asyncio.Task[Verdict]] = {}
-        self._waiting: Counter[bytes] = Counter()
+        self._running: SharedCalls[bytes, Verdict] = SharedCalls()
 
     @property
     def running(self) -> int:
@@ -55,17 +54,8 @@ class LocalSandbox:
         if verdict := self._cache.get(key):
             self.cache_hits += 1
             return verdict
-        if key not in self._running:
-            absent = [file for file, digest in data.items() if digest is None]
-            self._running[key] = asyncio.create_task(self._execute(key, program, absent))
-        self._waiting[key] += 1
-        try:
-            return await asyncio.shield(self._running[key])
-        finally:
-            self._waiting[key] -= 1
-            if not self._waiting[key]:
-                del self._waiting[key]
-                self._running.pop(key).cancel()
+        absent = [file for file, digest in data.items() if digest is None]
+        return await self._running.result(key, lambda: self._execute(key, program, absent))
 
     async def _execute(self, key: bytes, program: Program, absent: list[str]) -> Verdict:
         try:

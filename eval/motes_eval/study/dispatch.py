@@ -20,6 +20,7 @@ from motes_eval.study.schedule import programs_in, programs_in_plan
 from motes_eval.study.stored import Checkpoint, Job, Plan
 
 _FURTHER_TRIES = 3
+_TOKENS_IN_A_BODY = 2**19  # Under 4 MB of JSON.
 _UNKNOWN_MODEL = ("model", "target.model")  # A server that restarted has forgotten its uploads.
 _TOO_LONG = ("prompt", "messages", "max_tokens")  # Where the server says that a prompt won't fit.
 
@@ -44,22 +45,24 @@ class Dispatcher:
         self._recovering = asyncio.Lock()
 
     async def run(self, groups: list[list[Job]], concurrency: int | None) -> None:
-        total = programs_in_plan(self.plan)
+        total, limits = programs_in_plan(self.plan), await self.client.health()
+        tokens = min(limits.max_request_tokens, _TOKENS_IN_A_BODY)
+        most = max(1, min(limits.max_particles, tokens // self.settings.max_tokens))
         with progress_bar("Drawing", total, "programs", total - programs_in(groups)) as bar:
 
             async def do_group(group: list[Job]) -> None:
-                drawer = self._drawer(group[0])
+                drawer = self._drawer(group[0], most)
                 await gather(self._do(drawer, job, bar.update) for job in group)
 
             await run_paced(groups, do_group, lambda: bar.update(0), concurrency)
         if len(self.faults) == len(self.problems):
             raise InputError(f"no problem could be run: {next(iter(self.faults.values()))}")
 
-    def _drawer(self, job: Job) -> Drawer:
+    def _drawer(self, job: Job, most: int) -> Drawer:
         checkpoint, problem = self.checkpoints[job.checkpoint], self.problems[job.problem_id]
         adapter = self.settings.model if checkpoint == stored.BASE else checkpoint.adapter
         graded = self.folder.manifest.kind != "collect"
-        return Drawer(self.client, self.sandbox, self.settings, problem, adapter, graded)
+        return Drawer(self.client, self.sandbox, self.settings, problem, adapter, graded, most)
 
     async def _do(self, drawer: Drawer, job: Job, count: Callable[[int], object]) -> None:
         problem = drawer.problem

@@ -15,25 +15,11 @@ from motes.wire.sample import Sample
 from motes.wire.smc import SmcRequest, StepTrace, WeightedParticle
 from motes.wire.step import StepReply, StepRequest, Target
 from motes_eval.ds1000 import NoError, Problem, grade
-from motes_eval.study.shared_steps import SharedSteps
+from motes_eval.sandbox.wrappers import Counting, Remembering
+from motes_eval.study.lock_step import LockStep
 from motes_eval.study.stored import Draw, Job, Program, Settings, Step
 
 _LONGEST_ERROR = 200
-
-
-class _CountingSandbox:
-    """Counts distinct programs, so that a run's cost does not depend on what was cached."""
-
-    def __init__(self, sandbox: sandboxes.Sandbox) -> None:
-        self.sandbox = sandbox
-        self.programs: set[sandboxes.Program] = set()
-
-    async def run(self, program: sandboxes.Program) -> sandboxes.Verdict:
-        self.programs.add(program)
-        return await self.sandbox.run(program)
-
-    async def versions(self) -> dict[str, str]:
-        return await self.sandbox.versions()
 
 
 class _RecordingStepper:
@@ -60,16 +46,22 @@ class Drawer:
     adapter: str
     """Or the base model's own name, which a server that now runs another model will refuse."""
     graded: bool
+    most_particles: int
+    """In one request."""
 
     async def draw(self, job: Job) -> Draw:
-        counter = _CountingSandbox(self.sandbox)
+        counter = Counting(self._sandbox)
         method = self._smc if job.method == "smc" else self._iid
         fields = await method(job, NoError(counter, self.problem))
         return Draw(**job._asdict(), **fields, executions=len(counter.programs))
 
     @cached_property
-    def _steps(self) -> Stepper:
-        return SharedSteps(self.client)
+    def _sandbox(self) -> sandboxes.Sandbox:
+        return Remembering(self.sandbox)
+
+    @cached_property
+    def _steps(self) -> LockStep:
+        return LockStep(self.client, self.most_particles)
 
     @property
     def _prompt(self) -> dict[str, Any]:
@@ -103,13 +95,14 @@ class Drawer:
             resampling=self.settings.resampling,
             ess_threshold=self.settings.ess_threshold,
         )
-        stepper = _RecordingStepper(self._steps)
-        run = Run(stepper, request, potential)
-        steps, slots = [], list(run.population.active)
-        async for trace in run.steps():
-            added = dict(zip(slots, stepper.texts, strict=True))
-            steps.append(await _described(trace, added, potential))
-            slots = list(run.population.active)
+        with self._steps.joined() as shared:
+            stepper = _RecordingStepper(shared)
+            run = Run(stepper, request, potential)
+            steps, slots = [], list(run.population.active)
+            async for trace in run.steps():
+                added = dict(zip(slots, stepper.texts, strict=True))
+                steps.append(await _described(trace, added, potential))
+                slots = list(run.population.active)
         result = await run.result()
         programs = await gather(self._particle(each, potential) for each in result.particles)
         return {"programs": programs, "steps": steps, "log_z": result.log_z, "usage": result.usage}
@@ -168,7 +161,7 @@ class Drawer:
         }
 
     async def _correct(self, text: str) -> bool | None:
-        return (await grade(self.sandbox, self.problem, text)).passed if self.graded else None
+        return (await grade(self._sandbox, self.problem, text)).passed if self.graded else None
 
 
 async def _described(trace: StepTrace, added: dict[int, str], potential: NoError) -> Step:

@@ -9,7 +9,7 @@ from typing import Any
 from motes_eval.study.schedule import programs_in
 from motes_eval.study.stored import Job
 
-FEWEST_PROGRAMS, MOST_PROGRAMS = 192, 2048
+FEWEST_PROGRAMS, MOST_PROGRAMS = 512, 4096
 _WINDOW_SECONDS = 60
 
 

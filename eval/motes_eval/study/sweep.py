@@ -2,6 +2,7 @@
 
 import click
 
+from motes.collector import collect_rarely
 from motes_eval.ds1000 import libraries_of, load_problems
 from motes_eval.records import has_records, open_run, read_manifest, write_atomically
 from motes_eval.sandbox import open_sandbox
@@ -47,6 +48,7 @@ async def run_sweep(kind: Kind, options: Options, dry_run: bool = False) -> None
             libraries = {f"sandbox {name}": v for name, v in (await sandbox.versions()).items()}
             folder.note_versions({health.engine: health.engine_version, **libraries})
             folder.save_plan(plan)  # Only now, so that a mistyped checkpoint is not remembered.
+            collect_rarely()
             dispatcher = Dispatcher(folder, chosen, client, sandbox, options.url is not None)
             await dispatcher.run(groups, options.concurrency)
 

@@ -110,7 +110,10 @@ async def test_a_restart_that_forgets_the_uploads_changes_no_record(restartable,
         sorted(read_records(tmp_path / name, stored.DRAWS, stored.Draw), key=lambda draw: draw.job)
         for name in ("run", "calm")
     )
-    assert restarted == calm
+    cached = {"usage": {"computed_tokens"}}  # It depends on which runs step together.
+    assert [each.model_dump(exclude=cached) for each in restarted] == [
+        each.model_dump(exclude=cached) for each in calm
+    ]
     assert len(calm) == 6
 
 
@@ -156,7 +159,7 @@ async def test_a_tempered_base_target_matches_transformers(server, reference, sm
     async with connect(server, MODEL) as client:
         adapter = await client.upload_adapter(tmp_path)
         drawer = Drawer(
-            client, Lenient(), SETTINGS.model_copy(update=changes), problem, adapter, False
+            client, Lenient(), SETTINGS.model_copy(update=changes), problem, adapter, False, 9
         )
         jobs = [stored.Job("tuned", 0, "smc", 1, run) for run in range(3)]
         *runs, batch = await asyncio.gather(
