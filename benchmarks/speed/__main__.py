@@ -1,0 +1,177 @@
+"""motes beside its peers, in turn, on the same model, cores and prompts.
+
+python -m benchmarks.speed DS1000_FILE [WORKLOAD ...]
+
+Each round has its own seeded prompts, and each contender starts it with empty caches. A speed-up
+is the first contender's time over this one's, in the same round.
+"""
+
+import asyncio
+import functools
+import random
+import statistics
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import click
+
+from benchmarks.speed import own_sweep, stock, stock_sweep, ways
+from benchmarks.speed.servers import started
+from motes_eval.ds1000 import load_problems
+from motes_eval.select.tasks.successor import successor_task
+
+COUNTS = (
+    "sampled",
+    "distinct",
+    "decoded",
+    "prefilled",
+    "passes",
+    "programs",
+    "reads",
+    "steps",
+    "MB at most",
+)
+STOCK_N = {"stock, n": ("stock", ways.stock_n)}
+SYNTAX = {"kind": "python-syntax"}
+PEERS = {"its-hub": ("stock", ways.peer("its-hub")), "/smc": ("motes", ways.smc(SYNTAX))}
+SWEEPS = {
+    "stock, fork server": ("stock", stock_sweep.with_stock),
+    "motes": ("motes", own_sweep.with_motes),
+}
+FRESH = functools.partial(stock_sweep.with_stock, pool=stock_sweep.FreshProcesses)
+
+
+@dataclass(frozen=True)
+class Workload:
+    contenders: dict
+    """By name: the server, and the way to use it."""
+    prompts: int
+    samples: int = 0
+    """A sweep has none."""
+    at_once: int | None = None
+    max_tokens: int = 64
+    temperature: float = 0.6
+    runs: tuple = ((20, 0),)
+    rounds: int = 3
+    simulated: bool = False
+
+    def round(self, name, number, data):
+        if not self.samples:
+            return {"data": data, "limit": self.prompts, "max_tokens": 64, "seed": number} | (
+                {} if self.simulated else {"runs": 1, "iid": 10}
+            )
+        if name == "select":
+            task = successor_task(0)
+            prompts = [f"{each.question}\n\n{task.asking.instruction}" for each in task.questions]
+        else:
+            prompts = [problem.prompt for problem in load_problems(data)]
+        rng = random.Random(f"{name} {number}")
+        sizes = self.samples, self.at_once or self.prompts, self.max_tokens, self.temperature
+        return ways.Round(rng.sample(prompts, self.prompts), *sizes, self.runs, rng.getrandbits(48))
+
+
+SAMPLE = STOCK_N | {"/sample": ("motes", ways.sample)}
+FREE_SMC = STOCK_N | {"/smc": ("motes", ways.smc([]))}
+SWEEP_RUNS = tuple((particles, run) for particles in (1, 5, 10, 20) for run in range(3))
+STEPS = {"stock, lock step": ("stock", ways.stock_steps), "/step": ("motes", ways.steps)}
+WORKLOADS = {
+    "sweep": Workload(SWEEPS, 7),
+    "sweep-processes": Workload(
+        {"stock, processes": ("stock", FRESH), "motes": SWEEPS["motes"]}, 7, rounds=1
+    ),
+    "peers": Workload(PEERS, 8, 20),
+    "peers-alone": Workload(PEERS | {"genlm": ("stock", ways.peer("genlm"))}, 1, 20, rounds=2),
+    "sample": Workload(SAMPLE, 4, 50),
+    "sample-alone": Workload(SAMPLE, 1, 50),
+    "sample-256": Workload(SAMPLE, 2, 50, max_tokens=256, rounds=1),
+    "smc": Workload(FREE_SMC, 8, 20),
+    "smc-alone": Workload(FREE_SMC, 1, 20),
+    "smc-256": Workload(FREE_SMC, 4, 20, max_tokens=256, rounds=1),
+    "select": Workload(
+        {"stock, n and reads": ("stock", ways.stock_select), "/sample": ("motes", ways.select)},
+        8,
+        12,
+    ),
+    "nothing-shared": Workload(
+        {"--no-share-prefixes": ("unshared", ways.sample), "/sample": SAMPLE["/sample"]},
+        2,
+        30,
+        max_tokens=32,
+        temperature=2,
+    ),
+    "cpu": Workload(STEPS, 60, 20, at_once=8, runs=SWEEP_RUNS, simulated=True),
+    "cpu-three-runs": Workload(STEPS, 60, 20, at_once=8, runs=SWEEP_RUNS[-3:], simulated=True),
+    "cpu-one-run": Workload(STEPS, 200, 20, at_once=24, simulated=True),
+    "busy": Workload(
+        {"motes": ("motes", functools.partial(own_sweep.with_motes, pool=own_sweep.SimulatedPool))},
+        254,
+        simulated=True,
+    ),
+}
+
+
+def measure(server, way, work):
+    server.reset()
+    before, start = server.spent(), time.perf_counter()
+    counts = asyncio.run(way(server, work))
+    counts.setdefault("seconds", time.perf_counter() - start)
+    counts.update(server.spent() - before)
+    return counts
+
+
+def spread(values, style=".2f"):
+    return f"{statistics.median(values):{style}} ({min(values):{style}} to {max(values):{style}})"
+
+
+def show(name, workload, results):
+    first = next(iter(results.values()))
+    print(f"\n{name}{', simulated GPU' * workload.simulated}: {len(first)} rounds", flush=True)
+    for contender, rounds in results.items():
+        pairs, total = list(zip(first, rounds, strict=True)), sum(rounds[1:], rounds[0])
+        line = [
+            f"{total['seconds']:.1f} s",
+            f"speed-up {spread([a['seconds'] / b['seconds'] for a, b in pairs])}",
+        ]
+        line += [f"{total[count]:,} {count}" for count in COUNTS if total[count]]
+        if total["steps"]:
+            rates = [(a["steps"] / a["cpu"], b["steps"] / b["cpu"]) for a, b in pairs]
+            line.append(f"steps a CPU second {spread([b for _, b in rates], ',.0f')}")
+            line.append(f"ratio {spread([b / a for a, b in rates])}")
+        if total["busy"]:
+            line.append(
+                f"busy {spread([each['busy'] / each['seconds'] for each in rounds], '.1%')}"
+            )
+        print(f"  {contender}: {'; '.join(line)}", flush=True)
+
+
+def compare(name, servers, data, rounds):
+    workload = WORKLOADS[name]
+    stock.line_ends()  # Loading the tokenizer is no contender's cost.
+    results = {contender: [] for contender in workload.contenders}
+    for number in range(rounds or workload.rounds):
+        work = workload.round(name, number, data)
+        for contender in list(results)[:: -1 if number % 2 else 1]:
+            server, way = workload.contenders[contender]
+            results[contender].append(measure(servers[server], way, work))
+    show(name, workload, results)
+
+
+@click.command(help=__doc__)
+@click.argument("data", type=click.Path(exists=True, path_type=Path))
+@click.argument("workloads", nargs=-1, type=click.Choice(list(WORKLOADS)))
+@click.option("--rounds", type=int, help="The default is 3, and fewer for the slowest workloads.")
+def main(data, workloads, rounds):
+    groups = {}
+    for name in workloads or WORKLOADS:
+        needed = {server for server, _ in WORKLOADS[name].contenders.values()}
+        pair = ("unshared" if "unshared" in needed else "stock", "motes")
+        groups.setdefault((pair, WORKLOADS[name].simulated), []).append(name)
+    for (pair, simulated), names in groups.items():
+        with started(pair, simulated) as servers:
+            for name in names:
+                compare(name, servers, data, rounds)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,92 @@
+"""Stock vLLM and `motes serve`, with the same flags, and what each has spent."""
+
+import contextlib
+import os
+import tempfile
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+import httpx
+import psutil
+import transformers
+
+from motes_server.vllm.launch import CPU_FLAGS, cpu_environment
+from tests.servers import MODEL, running, running_server
+
+ROOT = Path(__file__).parents[2]
+VLLM_PYTHON = ROOT / ".venv-vllm" / "bin" / "python"
+# its-hub speaks only chat. This template makes a chat the raw prompt that the others get.
+RAW_CHAT = "{% for message in messages %}{{ message.content }}{% endfor %}"
+GPU_FLAGS = ["--max-num-seqs=256", "--max-num-batched-tokens=8192", "--block-size=64"]
+
+
+@dataclass(frozen=True)
+class Server:
+    url: str
+
+    def reset(self):
+        httpx.post(f"{self.url}/reset_prefix_cache").raise_for_status()
+
+    def spent(self):
+        """Tokens, passes, and the CPU seconds of this process and of the server's."""
+        reply = httpx.post(f"{self.url}/collective_rpc", json={"method": "counts"}, timeout=60)
+        counts = Counter(reply.raise_for_status().json()["results"][0])
+        served = sum(sum(process.cpu_times()[:2]) for process in self.processes())
+        counts["cpu"] = time.process_time() + served - counts["simulating"]
+        return counts
+
+    def processes(self):
+        port = self.url.rpartition(":")[2]
+        (main,) = (each for each in psutil.Process().children() if port in each.cmdline())
+        return [main, *main.children(recursive=True)]
+
+
+def _stand_in(folder):
+    """A model that loads at once, with the real tokenizer."""
+    config = transformers.AutoConfig.from_pretrained(MODEL)
+    config.update({"hidden_size": 64, "num_hidden_layers": 1, "intermediate_size": 64})
+    config.update({"num_attention_heads": 1, "num_key_value_heads": 1})
+    config.max_position_embeddings = 16_384
+    config.save_pretrained(folder)
+    transformers.AutoTokenizer.from_pretrained(MODEL).save_pretrained(folder)
+    return folder
+
+
+def _server(name, folder, simulated):
+    executor = "Simulated" if simulated else "Counting"
+    flags = [f"--distributed-executor-backend=benchmarks.speed.executors.{executor}"]
+    model = _stand_in(folder) if simulated or name == "tiny" else MODEL
+    if model != MODEL:
+        flags += ["--load-format=dummy", f"--served-model-name={MODEL}", *GPU_FLAGS]
+        flags += ["--num-gpu-blocks-override=8192"]  # Half a million tokens.
+    if name != "stock":
+        flags += ["--no-share-prefixes"] * (name == "unshared")
+        return running_server(VLLM_PYTHON, model, flags, folder)
+    defaults = [word for pair in CPU_FLAGS.items() for word in pair if word]
+    flags += ["--host=127.0.0.1", "--disable-uvicorn-access-log", f"--chat-template={RAW_CHAT}"]
+    vllm = [VLLM_PYTHON, "-m", "vllm.entrypoints.cli.main", "serve", model]
+    return running(
+        ["env", "VLLM_PLUGINS=", "VLLM_MAX_STOP_TOKEN_IDS=256", *vllm, *defaults, *flags], folder
+    )
+
+
+@contextlib.contextmanager
+def started(names, simulated=False):
+    """Yields a Server for each of `stock`, `motes`, `unshared` and `tiny` that is named."""
+    os.environ |= cpu_environment() | {"VLLM_SERVER_DEV_MODE": "1", "PYTHONPATH": str(ROOT)}
+    os.environ["VLLM_NO_USAGE_STATS"] = "1"
+    with contextlib.ExitStack() as stack, ThreadPoolExecutor() as threads:
+
+        def start(server, folder):
+            url = stack.enter_context(server)
+            body = {"prompt": "Warm up", "max_tokens": 4, "n": 2}
+            reply = httpx.post(f"{url}/v1/completions", json=body, timeout=None)
+            assert reply.is_success, (folder / "server.log").read_text()[-6000:]
+            return Server(url)
+
+        folders = [Path(stack.enter_context(tempfile.TemporaryDirectory())) for _ in names]
+        servers = [_server(*each, simulated) for each in zip(names, folders, strict=True)]
+        yield dict(zip(names, threads.map(start, servers, folders), strict=True))
