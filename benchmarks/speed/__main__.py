@@ -8,9 +8,12 @@ is the first contender's time over this one's, in the same round.
 
 import asyncio
 import functools
+import json
 import random
 import statistics
+import tempfile
 import time
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -34,7 +37,8 @@ COUNTS = (
 )
 STOCK_N = {"stock, n": ("stock", ways.stock_n)}
 SYNTAX = {"kind": "python-syntax"}
-PEERS = {"its-hub": ("stock", ways.peer("its-hub")), "/smc": ("motes", ways.smc(SYNTAX))}
+PEERS = {name: ("stock", ways.peer(name)) for name in ("its-hub", "genlm")}
+PEERS["/smc"] = "motes", ways.smc(SYNTAX)
 SWEEPS = {
     "stock, fork server": ("stock", stock_sweep.with_stock),
     "motes": ("motes", own_sweep.with_motes),
@@ -75,39 +79,28 @@ SAMPLE = STOCK_N | {"/sample": ("motes", ways.sample)}
 FREE_SMC = STOCK_N | {"/smc": ("motes", ways.smc([]))}
 SWEEP_RUNS = tuple((particles, run) for particles in (1, 5, 10, 20) for run in range(3))
 STEPS = {"stock, lock step": ("stock", ways.stock_steps), "/step": ("motes", ways.steps)}
+PROCESSES = {"stock, processes": ("stock", FRESH), "motes": SWEEPS["motes"]}
+SELECT = {"stock, n and reads": ("stock", ways.stock_select), "/sample": ("motes", ways.select)}
+UNSHARED = {"--no-share-prefixes": ("unshared", ways.sample), "/sample": SAMPLE["/sample"]}
+BUSY = functools.partial(own_sweep.with_motes, pool=own_sweep.SimulatedPool)
 WORKLOADS = {
-    "sweep": Workload(SWEEPS, 7),
-    "sweep-processes": Workload(
-        {"stock, processes": ("stock", FRESH), "motes": SWEEPS["motes"]}, 7, rounds=1
+    "sweep": Workload(SWEEPS, 7, rounds=2),
+    "sweep-processes": Workload(PROCESSES, 3, rounds=1),
+    "peers": Workload(PEERS, 8, 20, rounds=2),
+    "peers-alone": Workload(PEERS, 1, 20, rounds=2),
+    "sample": Workload(SAMPLE, 4, 50, rounds=2),
+    "sample-alone": Workload(SAMPLE, 1, 50, rounds=2),
+    "sample-256": Workload(SAMPLE, 1, 50, max_tokens=256, rounds=1),
+    "smc": Workload(FREE_SMC, 8, 20, rounds=2),
+    "smc-alone": Workload(FREE_SMC, 1, 20, rounds=2),
+    "select": Workload(SELECT, 8, 12),
+    "nothing-shared": Workload(UNSHARED, 1, 30, max_tokens=32, temperature=2),
+    "cpu": Workload(STEPS, 40, 20, at_once=8, runs=SWEEP_RUNS, simulated=True),
+    "cpu-three-runs": Workload(
+        STEPS, 40, 20, at_once=8, runs=SWEEP_RUNS[-3:], rounds=2, simulated=True
     ),
-    "peers": Workload(PEERS, 8, 20),
-    "peers-alone": Workload(PEERS | {"genlm": ("stock", ways.peer("genlm"))}, 1, 20, rounds=2),
-    "sample": Workload(SAMPLE, 4, 50),
-    "sample-alone": Workload(SAMPLE, 1, 50),
-    "sample-256": Workload(SAMPLE, 2, 50, max_tokens=256, rounds=1),
-    "smc": Workload(FREE_SMC, 8, 20),
-    "smc-alone": Workload(FREE_SMC, 1, 20),
-    "smc-256": Workload(FREE_SMC, 4, 20, max_tokens=256, rounds=1),
-    "select": Workload(
-        {"stock, n and reads": ("stock", ways.stock_select), "/sample": ("motes", ways.select)},
-        8,
-        12,
-    ),
-    "nothing-shared": Workload(
-        {"--no-share-prefixes": ("unshared", ways.sample), "/sample": SAMPLE["/sample"]},
-        2,
-        30,
-        max_tokens=32,
-        temperature=2,
-    ),
-    "cpu": Workload(STEPS, 60, 20, at_once=8, runs=SWEEP_RUNS, simulated=True),
-    "cpu-three-runs": Workload(STEPS, 60, 20, at_once=8, runs=SWEEP_RUNS[-3:], simulated=True),
-    "cpu-one-run": Workload(STEPS, 200, 20, at_once=24, simulated=True),
-    "busy": Workload(
-        {"motes": ("motes", functools.partial(own_sweep.with_motes, pool=own_sweep.SimulatedPool))},
-        254,
-        simulated=True,
-    ),
+    "cpu-one-run": Workload(STEPS, 100, 20, at_once=24, rounds=2, simulated=True),
+    "busy": Workload({"motes": ("motes", BUSY)}, 254, rounds=1, simulated=True),
 }
 
 
@@ -145,23 +138,31 @@ def show(name, workload, results):
         print(f"  {contender}: {'; '.join(line)}", flush=True)
 
 
-def compare(name, servers, data, rounds):
+def compare(name, servers, data, rounds, record):
     workload = WORKLOADS[name]
     stock.line_ends()  # Loading the tokenizer is no contender's cost.
+    done = {tuple(key): counts for key, counts in map(json.loads, record.read_text().splitlines())}
     results = {contender: [] for contender in workload.contenders}
     for number in range(rounds or workload.rounds):
         work = workload.round(name, number, data)
         for contender in list(results)[:: -1 if number % 2 else 1]:
             server, way = workload.contenders[contender]
-            results[contender].append(measure(servers[server], way, work))
+            if (key := (name, number, contender)) not in done:
+                done[key] = measure(servers[server], way, work)
+                with record.open("a") as file:
+                    print(json.dumps([key, done[key]]), file=file)
+            results[contender].append(Counter(done[key]))
     show(name, workload, results)
 
 
 @click.command(help=__doc__)
 @click.argument("data", type=click.Path(exists=True, path_type=Path))
 @click.argument("workloads", nargs=-1, type=click.Choice(list(WORKLOADS)))
-@click.option("--rounds", type=int, help="The default is 3, and fewer for the slowest workloads.")
-def main(data, workloads, rounds):
+@click.option("--rounds", type=int, help="The default is 1 to 3, by the workload's length.")
+@click.option("--record", type=Path, help="Keep the measurements here, and resume from it.")
+def main(data, workloads, rounds, record):
+    record = record or Path(tempfile.mkdtemp()) / "record.jsonl"
+    record.touch()
     groups = {}
     for name in workloads or WORKLOADS:
         needed = {server for server, _ in WORKLOADS[name].contenders.values()}
@@ -170,7 +171,7 @@ def main(data, workloads, rounds):
     for (pair, simulated), names in groups.items():
         with started(pair, simulated) as servers:
             for name in names:
-                compare(name, servers, data, rounds)
+                compare(name, servers, data, rounds, record)
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import os
+import re
 import subprocess
 from pathlib import Path
 
@@ -128,6 +129,25 @@ def test_a_hybrid_steps_on_its_cache_and_a_dead_engine_ends_the_process(start, t
     engine.kill()
     wait_until(lambda: not answers(url))
     assert process.wait(60) != 0
+
+
+def test_with_data_parallelism_a_prompts_steps_and_scores_find_their_cache(start):
+    _, url, log = start("--data-parallel-size=2")
+    assert answers(url), log.read_text()[-4000:]
+    with Client(url) as client:
+        for first in range(30, 42):
+            prompt, tokens = list(range(first, first + 100)), []
+            for step in range(3):
+                particles = [{"token_ids": tokens, "seed": step}]
+                reply = client.step(prompt_token_ids=prompt, particles=particles, step=4)
+                tokens = tokens + reply.particles[0].token_ids
+                assert reply.usage.computed_tokens < 10 or step == 0
+            scored = client.score(prompt_token_ids=prompt, continuations=[[7, 8], [9, 10]])
+            assert scored.usage.computed_tokens < 10
+    metrics = httpx.get(f"{url}/metrics").text
+    by_rank = re.findall(r"^vllm:generation_tokens_total\S* (\S+)$", metrics, re.MULTILINE)
+    assert len(by_rank) == 2
+    assert min(map(float, by_rank)) > 0
 
 
 def test_too_little_memory_ends_in_one_line_that_says_what_to_do(start):

@@ -55,7 +55,8 @@ def test_without_sharing_each_branch_is_computed_and_draws_the_same(rig):
     assert [drawn(output) for _, output in results[0]] == [drawn(each) for _, each in results[1]]
 
 
-def test_calls_with_other_settings_and_vllms_own_requests_mix_in_a_batch(rig):
+def test_calls_with_other_settings_and_vllms_own_requests_mix_in_a_batch(rig, monkeypatch):
+    monkeypatch.setattr("motes_server.vllm.internals.worker._ROWS_AT_ONCE", 3)
     variants = [{}, {"temperature": 0.3}, {"top_k": 3}, {"top_p": 0.5}, {"adapter": 1}]
     for fields in variants:
         rig.add(*(Job(tokens(10), seed=seed, **fields) for seed in (0, 1)))

@@ -10,6 +10,7 @@ from vllm.v1.engine import EngineCoreEventType, EngineCoreOutput, FinishReason
 from vllm.v1.request import Request
 
 from motes_server.vllm.internals.sharing import Bundle
+from motes_server.vllm.internals.token_hashes import TokenHashes
 from motes_server.vllm.options import Distribution, Options
 
 NO_CLIENT = -2
@@ -17,13 +18,14 @@ NO_CLIENT = -2
 
 
 class Call:
-    def __init__(self, request: Any, options: Options) -> None:
+    def __init__(self, request: Any, options: Options, hashes: TokenHashes) -> None:
         self.request, self.options, params = request, options, request.sampling_params
         self.distribution = Distribution(
             params.temperature, params.top_p, params.top_k, options.reference_temperature
         )
+        self._hashes = hashes
         self.running: set[str] = set()
-        self.ended: list[Bundle] = []
+        self._ended: list[Bundle] = []
         self._numbers = itertools.count()
         self._was_scheduled = False
         request.record_event(EngineCoreEventType.QUEUED)
@@ -33,6 +35,8 @@ class Call:
         token_ids = parent._all_token_ids
         token_ids = type(token_ids)(token_ids)
         token_ids.extend(more)
+        has_parted = parent is not self.request
+        known = [] if has_parted else self._hashes.find(parent, more)
         request = Request(
             f"{self.request.request_id}/{next(self._numbers)}",
             token_ids,
@@ -42,12 +46,17 @@ class Call:
             arrival_time=parent.arrival_time,
             lora_request=parent.lora_request,
             block_hasher=parent._block_hasher,
-            block_hashes=parent.block_hashes[:],
+            block_hashes=parent.block_hashes + known,
         )
         request.motes_options, request.motes_call, request.motes_bundle = self.options, self, bundle
-        request.motes_has_parted = parent is not self.request
+        request.motes_has_parted = has_parted
         self.running.add(request.request_id)
         return request
+
+    def end(self, bundle: Bundle, request: Any, more: Sequence[int] = ()) -> None:
+        """The bundle has all of `request`'s tokens and `more`."""
+        self._ended.append(bundle)
+        self._hashes.keep(self.request, request, more)
 
     def note_scheduled(self, request: Any) -> None:
         """For vLLM's metrics, in which a call is one request."""
@@ -57,8 +66,8 @@ class Call:
             self.request.prefill_stats = request.prefill_stats
 
     def output(self) -> Any:
-        ended = [(each.slots, each.draws, each.computed_tokens) for each in self.ended]
-        sampled = ([token for token, _, _ in each.draws] * len(each.slots) for each in self.ended)
+        ended = [(each.slots, each.draws, each.computed_tokens) for each in self._ended]
+        sampled = ([token for token, _, _ in each.draws] * len(each.slots) for each in self._ended)
         return EngineCoreOutput(
             self.request.request_id,
             list(itertools.chain.from_iterable(sampled)),

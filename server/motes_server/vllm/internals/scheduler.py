@@ -19,6 +19,7 @@ from motes_server.vllm.internals.calls import NO_CLIENT, Call
 from motes_server.vllm.internals.fairness import let_small_calls_in
 from motes_server.vllm.internals.sharing import Bundle, Draw, first_bundles
 from motes_server.vllm.internals.tail_cache import TailCache, is_well_inside_a_block
+from motes_server.vllm.internals.token_hashes import TokenHashes
 from motes_server.vllm.options import Wanted, options_of
 from motes_server.vllm.tokens import vocabulary_of
 
@@ -31,6 +32,7 @@ class _Stepping(Scheduler):  # type: ignore[misc]
         self.vocabulary = vocabulary_of(self.vllm_config.model_config)
         self.tail_cache = TailCache(self.kv_cache_manager) if TailCache.fits(self) else None
         self.calls: dict[str, Call] = {}
+        self._hashes = TokenHashes()
         self._draws: dict[str, tuple[list[int], Sequence[Draw]]] = {}
         self._parents: set[Any] = set()
         self._answered: list[Call] = []
@@ -42,7 +44,7 @@ class _Stepping(Scheduler):  # type: ignore[misc]
         if not (options and options.branches):
             super().add_request(request)
             return
-        call = self.calls[request.request_id] = Call(request, options)
+        call = self.calls[request.request_id] = Call(request, options, self._hashes)
         for so_far, bundle in first_bundles(options, self.vocabulary):
             self._start(call, bundle, request, so_far)
 
@@ -52,7 +54,7 @@ class _Stepping(Scheduler):  # type: ignore[misc]
             request.motes_arrival = parent.motes_arrival
             super().add_request(request)
         else:
-            call.ended.append(bundle)
+            call.end(bundle, parent, more)
 
     def _enqueue_waiting_request(self, request: Any) -> None:
         if request.motes_has_parted:  # Its turn had come, and its KV is in the cache now.
@@ -106,7 +108,7 @@ class _Stepping(Scheduler):  # type: ignore[misc]
         return outputs
 
     def _take_plain_tokens(self, scheduled: dict[str, int]) -> set[str]:
-        """Books the tokens that part, end and fill nothing, in a third of vLLM's time for them."""
+        """Books the tokens that part, end and fill nothing, without vLLM's many checks."""
         taken = set()
         for name, (_, draws) in self._draws.items():
             request = self.requests.get(name)
@@ -142,7 +144,7 @@ class _Stepping(Scheduler):  # type: ignore[misc]
             return kept, False
         request.status = RequestStatus.FINISHED_STOPPED
         call.running.remove(request.request_id)
-        call.ended.append(bundle)
+        call.end(bundle, request)
         if not call.running:
             self._answered.append(self._close(call))
         return kept, True
@@ -156,16 +158,17 @@ class _Stepping(Scheduler):  # type: ignore[misc]
 
     def finish_requests(self, names: str | Iterable[str] | None, status: Any) -> list[Any]:
         """A call ends with any one of its requests, and stands for all of them."""
-        names = (
-            {names} if isinstance(names, str) else set(self.requests if names is None else names)
-        )
-        calls = {self.calls[name] for name in names & self.calls.keys()}
-        calls |= {self.requests[name].motes_call for name in names if name in self.requests}
-        for call in filter(None, calls):
-            names |= self._close(call).running
-            call.request.status = status
-        finished = [each for each in super().finish_requests(names, status) if not each.motes_call]
-        return finished + [call.request for call in calls if call]
+        given = [names] if isinstance(names, str) else self.requests if names is None else names
+        ending, calls = set(given), []
+        for name in list(ending):
+            call = self.requests[name].motes_call if name in self.requests else self.calls.get(name)
+            if call and call.request.request_id in self.calls:
+                ending |= self._close(call).running
+                call.request.status = status
+                calls.append(call.request)
+        return calls + [
+            each for each in super().finish_requests(ending, status) if not each.motes_call
+        ]
 
     def _close(self, call: Call) -> Call:
         del self.calls[call.request.request_id]

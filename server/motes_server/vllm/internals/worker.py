@@ -17,6 +17,8 @@ from vllm.v1.sample.ops.topk_topp_sampler import apply_top_k_top_p
 from motes_server.drawing import draw
 from motes_server.vllm.options import Wanted, options_of
 
+_ROWS_AT_ONCE = 256  # Drawing copies their logits a few times, in memory that vLLM left spare.
+
 
 def _on(like: Any, array: Any) -> Any:
     return torch.from_numpy(array).to(like.device, non_blocking=True)
@@ -34,17 +36,22 @@ class _Sampler:
         row_of = {name: row for row, name in enumerate(batch.req_ids)}
         rows = _on(logits, np.array([row_of[each.request_id] for each in wanted]))
         counts = np.array([len(each.seeds) for each in wanted])
-        tokens, logprobs = _draw_all(logits[rows].float(), wanted, counts)
+        parts = [slice(at, at + _ROWS_AT_ONCE) for at in range(0, len(wanted), _ROWS_AT_ONCE)]
+        drawn = [
+            _draw_all(logits[rows[each]].float(), wanted[each], counts[each]) for each in parts
+        ]
+        tokens, *logprobs = map(torch.cat, zip(*drawn, strict=True))
         output = super().__call__(logits, batch)  # type: ignore[misc]
         # A sequence goes on with the token of its first seed.
         sampled, firsts = output.sampled_token_ids, _on(logits, counts.cumsum() - counts)
         sampled[rows, 0] = tokens[firsts].to(sampled.dtype)
-        output.logprobs_tensors = _appended(output.logprobs_tensors, tokens.repeat(2), logprobs)
+        table = output.logprobs_tensors
+        output.logprobs_tensors = _appended(table, tokens.repeat(2), torch.cat(logprobs))
         return output
 
 
-def _draw_all(logits: Any, wanted: Sequence[Wanted], counts: Any) -> tuple[Any, Any]:
-    """The tokens, and their logprobs followed by their reference logprobs."""
+def _draw_all(logits: Any, wanted: Sequence[Wanted], counts: Any) -> tuple[Any, Any, Any]:
+    """The tokens, their logprobs and their reference logprobs."""
     own, top_p, top_k, reference = np.array([each.distribution for each in wanted], "f4").T.copy()
     rows = _on(logits, np.arange(len(wanted)).repeat(counts))
     seeds = _on(logits, np.array([seed for each in wanted for seed in each.seeds], np.int64))
@@ -59,9 +66,9 @@ def _draw_all(logits: Any, wanted: Sequence[Wanted], counts: Any) -> tuple[Any, 
         tokens = torch.where(is_greedy, logits.argmax(-1)[rows], tokens)
         logprobs = logprobs.masked_fill(is_greedy, 0)
     if k is None and p is None and (own == reference).all():
-        return tokens, logprobs.repeat(2)
+        return tokens, logprobs, logprobs
     references = logits.div_(_on(logits, reference)[:, None]).log_softmax(-1)[rows, tokens]
-    return tokens, torch.cat([logprobs, references])
+    return tokens, logprobs, references
 
 
 def _appended(table: Any, tokens: Any, logprobs: Any) -> Any:
