@@ -20,6 +20,7 @@ from motes.wire.base import ErrorReply, Fault, Generation
 R = TypeVar("R", bound=BaseModel)
 
 _PASSING_TROUBLE = {429, 502, 503, 504}
+_ssl_context = functools.cache(httpx.create_ssl_context)  # Making one reads every certificate.
 
 
 def error_from(fault: Fault, status: int) -> MotesError:
@@ -61,7 +62,7 @@ class Connection:
             httpx.AsyncClient,
             headers={"content-type": "application/json"}
             | ({"authorization": f"Bearer {key}"} if key else {}),
-            verify=httpx.create_ssl_context(),
+            verify=_ssl_context(),
             timeout=httpx.Timeout(timeout, connect=10),
             # uvicorn closes an idle connection after 5 s: let go of it first.
             limits=httpx.Limits(keepalive_expiry=3),
