@@ -169,7 +169,8 @@ def field_error(error: ValidationError) -> FieldError:
         return FieldError(f"{path}.{cause.field}".lstrip("."), cause.reason)
     reason = _REASONS.get(fault["type"], "").format_map(fault.get("ctx", {}))
     reason = reason or str(cause or fault["msg"])
-    return FieldError(path.lstrip(".") or "body", reason[0].lower() + reason[1:])
+    reason = reason if reason[:2].isupper() else reason[0].lower() + reason[1:]  # As in "EOF".
+    return FieldError(path.lstrip(".") or "body", reason)
 
 
 def checked(kind: type[M], given: object) -> M:
