@@ -132,7 +132,9 @@ def test_a_hybrid_steps_on_its_cache_and_a_dead_engine_ends_the_process(start, t
 
 
 def test_with_data_parallelism_a_prompts_steps_and_scores_find_their_cache(start):
-    _, url, log = start("--data-parallel-size=2")
+    # On a CPU, vLLM wants a NUMA node for each rank.
+    one_node = {"VLLM_CPU_SIM_MULTI_NUMA": "1", "VLLM_CPU_OMP_THREADS_BIND": "auto"}
+    _, url, log = start("--data-parallel-size=2", **one_node, VLLM_CPU_NUM_OF_RESERVED_CPU="0")
     assert answers(url), log.read_text()[-4000:]
     with Client(url) as client:
         for first in range(30, 42):
@@ -146,6 +148,7 @@ def test_with_data_parallelism_a_prompts_steps_and_scores_find_their_cache(start
             assert scored.usage.computed_tokens < 10
     metrics = httpx.get(f"{url}/metrics").text
     by_rank = re.findall(r"^vllm:generation_tokens_total\S* (\S+)$", metrics, re.MULTILINE)
+    assert "ApiServer_1" not in log.read_text()  # It would know none of the other's uploads.
     assert len(by_rank) == 2
     assert min(map(float, by_rank)) > 0
 

@@ -72,6 +72,9 @@ def launch(model: str, host: str, port: int, settings: Settings, flags: Sequence
         "--language-model-only": "",  # Else a chat could name an image's URL for vLLM to open.
         "--allowed-origins": "[]",  # Else any web page could read from a server on loopback.
     }
+    if not given & {"--headless", "-asc"}:
+        # vLLM would start one for each data-parallel rank, and an upload would reach only one.
+        defaults["--api-server-count"] = "1"
     environment = {"VLLM_NO_USAGE_STATS": "1"}
     if settings.adapters or settings.allow_uploads:
         defaults |= {"--enable-lora": "", "--max-loras": "4", "--max-cpu-loras": "64"}
