@@ -51,13 +51,13 @@ class Simulated(Counting):
         start, step = time.thread_time(), scheduler_output
         seconds = PASS_SECONDS + PREFILL_SECONDS * self.count(step)
         for name in step.finished_req_ids:
-            self._unread.pop(name, None), self._last.pop(name, None)
+            self._unread.pop(name, None)
+            self._last.pop(name, None)
         for new in step.scheduled_new_reqs:
             self._unread[new.req_id] = len(new.prefill_token_ids) - new.num_computed_tokens
             self._last[new.req_id] = new.prefill_token_ids[-1]
         if step.num_scheduled_tokens:
-            now = time.perf_counter()
-            self._free_at = max(self._free_at, now) + seconds
+            self._free_at = max(self._free_at, time.perf_counter()) + seconds
             self.counts["busy"] += seconds
         self._output = _Later(self._sample(step), self._free_at)
         self.counts["simulating"] += time.thread_time() - start

@@ -30,7 +30,8 @@ def unmendable_error(prefix: str) -> Verdict | None:
     """A syntax error in these complete lines that no continuation can mend, if there is one."""
     lines = source_lines(prefix)
     whole = "".join(lines)
-    if not syntax_error(whole):  # The usual case, which needs no tree.
+    fault = syntax_error(whole)
+    if not fault:  # The usual case, which needs no tree.
         return None
     try:
         parse(whole, PyCF_ALLOW_INCOMPLETE_INPUT)
@@ -43,7 +44,7 @@ def unmendable_error(prefix: str) -> Verdict | None:
             parse(whole)
         except REJECTIONS:
             return None
-    fault = syntax_error(whole)
+        fault = syntax_error(whole)
     if fault and fault.message.startswith("no binding for nonlocal"):
         # An enclosing function that is still open may yet bind the name.
         return syntax_error(_text_of(_closed(lines), lines))

@@ -12,7 +12,7 @@ _KEY = "motes"
 @dataclass(frozen=True)
 class Options:
     branches: Sequence[tuple[Sequence[int], int, int]] = ()
-    """The tokens so far, the most new ones and the seed of each. None in a request that scores."""
+    """The tokens so far, the most new ones and the seed of each. Empty when it only scores."""
     stop: Sequence[str] = ()
     by_line: bool = False
     reference_temperature: float = 1.0
